@@ -1,0 +1,237 @@
+"""The one node type.
+
+A `UOp` is immutable and interned, so equality is identity. What is derived from a node (its shape,
+bounds and open scopes) follows from the node alone, and so holds wherever the node is used.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from uop import dtypes
+from uop.dtypes import DType, Scalar
+from uop.ir.args import Origin, Variable
+from uop.ir.bounds import Bounds, derive_bounds
+from uop.ir.operators import Operators
+from uop.ir.ops import Group, Ops
+from uop.ir.shapes import SHAPE_RULES
+
+_KEEP: Any = object()
+_NO_SCOPES: frozenset[UOp] = frozenset()
+
+
+class _Entry(weakref.ref["UOp"]):
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+_interned: dict[tuple[Any, ...], _Entry] = {}
+
+
+def _forget(entry: _Entry, table: dict[tuple[Any, ...], _Entry] = _interned) -> None:
+    if table.get(entry.key) is entry:
+        table.pop(entry.key, None)
+
+
+class UOp(Operators):
+    """`(op, dtype, src, arg)`, and a `tag` with which a pass tells equal nodes apart."""
+
+    __slots__ = (
+        *("op", "dtype", "src", "arg", "tag", "shape", "origin", "payload"),
+        *("_bounds", "_scopes", "__weakref__"),
+    )
+    __array_ufunc__ = None
+
+    op: Ops
+    dtype: DType
+    src: tuple[UOp, ...]
+    arg: Any
+    tag: Any
+    shape: tuple[int | UOp, ...]
+    """Empty below the tensor level."""
+    origin: Origin | None
+    """The user's line. It is no part of the identity, and rewrites carry it along."""
+    payload: Any
+    """What the runtime keeps for as long as the node lives. It is no part of the identity."""
+    _bounds: Bounds | None
+    _scopes: frozenset[UOp] | None
+
+    def __new__(
+        cls, op: Ops, dtype: DType, src: tuple[UOp, ...] = (), arg: Any = None, tag: Any = None
+    ) -> UOp:
+        # Floats are keyed by their text, since 0.0 == -0.0 and NaN != NaN.
+        key = (op, dtype, src, arg.hex() if type(arg) is float else arg, tag)
+        entry = _interned.get(key)
+        if entry is not None and (node := entry()) is not None:
+            return node
+        node = object.__new__(cls)
+        node.op, node.dtype, node.src, node.arg, node.tag = op, dtype, src, arg, tag
+        node.origin = node.payload = node._bounds = node._scopes = None
+        rule = SHAPE_RULES.get(op)
+        node.shape = rule(node) if rule else ()
+        entry = _Entry(node, _forget)
+        entry.key = key
+        winner = _interned.setdefault(key, entry)()  # Another thread may have been first.
+        if winner is None:
+            _interned[key] = entry
+            return node
+        return winner
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UOp, (self.op, self.dtype, self.src, self.arg, self.tag)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"a {self.op.name} node has no truth value: use `is`, or its bounds")
+
+    def __repr__(self) -> str:
+        arg = "" if self.arg is None else f", arg={self.arg!r}"
+        return f"UOp({self.op!r}, {self.dtype}, {len(self.src)} sources{arg})"
+
+    @staticmethod
+    def const(value: Scalar, dtype: DType = dtypes.index) -> UOp:
+        """A constant, the same in every lane."""
+        return UOp(Ops.CONST, dtype, (), dtype.convert(value))
+
+    @staticmethod
+    def variable(
+        name: str, low: Scalar | None = None, high: Scalar | None = None, dtype: DType = dtypes.index
+    ) -> UOp:
+        """A scalar that is given at run time, within inclusive bounds."""
+        low, high = dtype.min if low is None else low, dtype.max if high is None else high
+        return UOp(Ops.VARIABLE, dtype, (), Variable(name, low, high))
+
+    @staticmethod
+    def sink(*results: UOp, arg: Any = None) -> UOp:
+        return UOp(Ops.SINK, dtypes.void, results, arg)
+
+    def replace(
+        self,
+        *,
+        op: Ops | None = None,
+        dtype: DType | None = None,
+        src: Iterable[UOp] | None = None,
+        arg: Any = _KEEP,
+        tag: Any = _KEEP,
+    ) -> UOp:
+        """This node with some fields changed."""
+        node = UOp(
+            op or self.op,
+            dtype or self.dtype,
+            self.src if src is None else tuple(src),
+            self.arg if arg is _KEEP else arg,
+            self.tag if tag is _KEEP else tag,
+        )
+        if self.origin is not None and node.origin is None:
+            node.origin = self.origin
+        return node
+
+    def apply(self, op: Ops, *operands: UOp | Scalar) -> UOp:
+        """An elementwise op. Python numbers take this node's dtype, and nothing is promoted."""
+        src = tuple([x if isinstance(x, UOp) else UOp.const(x, self.dtype) for x in operands])
+        dtype = dtypes.bool_.vec(self.dtype.lanes) if op in Group.COMPARISON else self.dtype
+        return UOp(op, dtype, src)
+
+    def where(self, yes: UOp | Scalar, no: UOp | Scalar) -> UOp:
+        """`yes` where this condition holds, else `no`. At least one of them is a node."""
+        typed = yes if isinstance(yes, UOp) else no
+        if not isinstance(typed, UOp):
+            raise TypeError("where needs one node among its choices, to know their dtype")
+        return typed.apply(Ops.WHERE, self, yes, no)
+
+    def cast(self, dtype: DType) -> UOp:
+        """Convert the value to another element type, keeping the lanes."""
+        dtype = dtype.vec(self.dtype.lanes)
+        return self if dtype is self.dtype else UOp(Ops.CAST, dtype, (self,))
+
+    def bitcast(self, dtype: DType) -> UOp:
+        """Read the bits as another element type of the same width, keeping the lanes."""
+        dtype = dtype.vec(self.dtype.lanes)
+        return self if dtype is self.dtype else UOp(Ops.BITCAST, dtype, (self,))
+
+    @property
+    def value(self) -> Any:
+        """The Python number of a constant."""
+        if self.op is not Ops.CONST:
+            raise TypeError(f"a {self.op.name} node is not a constant")
+        return self.arg
+
+    @property
+    def bounds(self) -> Bounds:
+        """Inclusive limits of every element. A float may also be NaN."""
+        if self._bounds is None:
+            for node in self.toposort(lambda node: node._bounds is None):
+                node._bounds = derive_bounds(node)
+        assert self._bounds is not None
+        return self._bounds
+
+    @property
+    def scopes(self) -> frozenset[UOp]:
+        """The ranges and scopes that this node depends on and does not close."""
+        if self._scopes is None:
+            for node in self.toposort(lambda node: node._scopes is None):
+                node._scopes = node._derive_scopes()
+        assert self._scopes is not None
+        return self._scopes
+
+    @property
+    def closes(self) -> tuple[UOp, ...]:
+        """The ranges and scopes that end at this node, outermost first."""
+        op = self.op
+        if op is Ops.REDUCE:
+            return self.src[1:]
+        if op is Ops.STAGE:
+            return self.src[3:]
+        if op is Ops.IF:
+            return self.src[1:3]
+        return self.src[:1] if op in Group.LOOP else ()
+
+    def _derive_scopes(self) -> frozenset[UOp]:
+        scopes = _NO_SCOPES
+        for source in self.src:
+            if not source.scopes <= scopes:
+                scopes = scopes | source.scopes if scopes else source.scopes
+        if self.op in Group.SCOPE:
+            return scopes | {self}
+        closed = self.closes
+        return scopes.difference(closed) if closed else scopes
+
+    def toposort(self, enter: Callable[[UOp], bool] | None = None) -> list[UOp]:
+        """Every node, after its sources. Nodes that fail `enter` are left out and not entered."""
+        if enter is not None and not enter(self):
+            return []
+        order: list[UOp] = []
+        seen = {self}
+        stack = [(self, iter(self.src))]
+        while stack:
+            node, sources = stack[-1]
+            for source in sources:
+                if source not in seen:
+                    seen.add(source)
+                    if enter is None or enter(source):
+                        stack.append((source, iter(source.src)))
+                        break
+            else:
+                order.append(node)
+                stack.pop()
+        return order
+
+
+Dim = int | UOp
+"""A size or an offset: a number, or an expression of dtype `index` that is not a constant."""
+
+
+def as_node(dim: Dim) -> UOp:
+    return dim if isinstance(dim, UOp) else UOp(Ops.CONST, dtypes.index, (), int(dim))
+
+
+def users_of(nodes: Iterable[UOp]) -> dict[UOp, list[UOp]]:
+    """For nodes in topological order, each one's users, listed once for each use."""
+    users: dict[UOp, list[UOp]] = {}
+    for node in nodes:
+        users[node] = []
+        for source in node.src:
+            if source in users:
+                users[source].append(node)
+    return users

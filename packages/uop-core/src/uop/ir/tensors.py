@@ -1,0 +1,144 @@
+"""Builders for tensor-level nodes.
+
+They trust their arguments: a frontend checks the user's, and `verify` checks a graph. A movement
+that changes nothing returns its source.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from uop import dtypes
+from uop.dtypes import DType, Scalar
+from uop.ir.args import BufferId, Callee, Fault, Reduction
+from uop.ir.node import Dim, UOp, as_node
+from uop.ir.ops import Ops
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    """The number of elements in a shape."""
+    constant = 1
+    symbolic: UOp | None = None
+    for dim in dims:
+        if isinstance(dim, UOp):
+            symbolic = dim if symbolic is None else symbolic * dim
+        else:
+            constant *= dim
+    if symbolic is None or constant == 0:
+        return constant
+    return symbolic if constant == 1 else symbolic * constant
+
+
+def identity_of(op: Ops, dtype: DType) -> Scalar:
+    """What a reduction of no elements gives."""
+    if op is Ops.MAX or op is Ops.MIN:
+        return dtype.convert(dtype.min if op is Ops.MAX else dtype.max)
+    return dtype.convert({Ops.MUL: 1, Ops.AND: -1}.get(op, 0))
+
+
+def buffer(number: int, device: str, dtype: DType, size: Dim) -> UOp:
+    return UOp(Ops.BUFFER, dtype, (as_node(size),), BufferId(number, device))
+
+
+def bind(variable: UOp, value: Scalar) -> UOp:
+    return UOp(Ops.BIND, variable.dtype, (variable, UOp.const(value, variable.dtype)))
+
+
+def iota(size: Dim) -> UOp:
+    return UOp(Ops.IOTA, dtypes.index, (as_node(size),))
+
+
+def reshape(x: UOp, shape: Sequence[Dim]) -> UOp:
+    if x.op is Ops.RESHAPE and x.shape != tuple(shape):
+        x = x.src[0]
+    if x.shape == tuple(shape):
+        return x
+    return UOp(Ops.RESHAPE, x.dtype, (x, *map(as_node, shape)))
+
+
+def flatten(x: UOp) -> UOp:
+    if x.op is Ops.RESHAPE and len(x.src[0].shape) == 1:
+        return x.src[0]
+    return reshape(x, (product(x.shape),))
+
+
+def permute(x: UOp, order: Sequence[int]) -> UOp:
+    if tuple(order) == tuple(range(len(order))):
+        return x
+    return UOp(Ops.PERMUTE, x.dtype, (x,), tuple(order))
+
+
+def expand(x: UOp, shape: Sequence[Dim]) -> UOp:
+    """Broadcast as NumPy does."""
+    x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+    axes = tuple([axis for axis, size in enumerate(shape) if x.shape[axis] != size])
+    return UOp(Ops.EXPAND, x.dtype, (x, *map(as_node, shape)), axes) if axes else x
+
+
+def pad(x: UOp, offsets: Sequence[Dim], shape: Sequence[Dim]) -> UOp:
+    """Place `x` at `offsets` among zeros of the given shape."""
+    if x.shape == tuple(shape):
+        return x
+    return UOp(Ops.PAD, x.dtype, (x, *map(as_node, offsets), *map(as_node, shape)))
+
+
+def shrink(
+    x: UOp, offsets: Sequence[Dim], shape: Sequence[Dim], steps: Sequence[int] | None = None
+) -> UOp:
+    """The elements at `offset + step * i` on each axis. Steps are positive."""
+    if x.shape == tuple(shape):
+        return x
+    src = (x, *map(as_node, offsets), *map(as_node, shape))
+    return UOp(Ops.SHRINK, x.dtype, src, tuple(steps or (1,) * len(shape)))
+
+
+def flip(x: UOp, axes: Iterable[int]) -> UOp:
+    axes = tuple(sorted(axes))
+    return UOp(Ops.FLIP, x.dtype, (x,), axes) if axes else x
+
+
+def reduce(x: UOp, op: Ops, axes: Iterable[int]) -> UOp:
+    """Reduce over `axes`, which the result does not have."""
+    axes = tuple(sorted(axes))
+    return UOp(Ops.REDUCE, x.dtype, (x,), Reduction(op, axes)) if axes else x
+
+
+def scan(x: UOp, op: Ops, axis: int) -> UOp:
+    return UOp(Ops.SCAN, x.dtype, (x,), Reduction(op, (axis,)))
+
+
+def gather(x: UOp, positions: UOp) -> UOp:
+    """The elements of `x` at row-major positions, which must be in range."""
+    return UOp(Ops.GATHER, x.dtype, (flatten(x), positions))
+
+
+def positions_of(x: UOp) -> UOp:
+    """Each element's row-major position. A view of it says where that view of `x` writes."""
+    return reshape(iota(flatten(x).shape[0]), x.shape)
+
+
+def assign(x: UOp, positions: UOp, value: UOp) -> UOp:
+    """`x` with `value` at row-major positions, which are distinct and in range."""
+    return reshape(UOp(Ops.ASSIGN, x.dtype, (flatten(x), positions, value)), x.shape)
+
+
+def scatter(x: UOp, positions: UOp, value: UOp, op: Ops | None = None) -> UOp:
+    """As `assign`, but positions may repeat: the last wins, or `op` combines them in order."""
+    return reshape(UOp(Ops.SCATTER, x.dtype, (flatten(x), positions, value), op), x.shape)
+
+
+def check(x: UOp, ok: UOp, fault: Fault) -> UOp:
+    """`x`, whose readers raise `fault` if the 0-d boolean `ok` is false."""
+    return UOp(Ops.CHECK, x.dtype, (x, ok), fault)
+
+
+def call(
+    kernel: UOp, buffers: Sequence[UOp], scalars: Sequence[UOp] = (), *, writes: Sequence[int]
+) -> tuple[UOp, ...]:
+    """Run a kernel on tensors, and give the new version of each one that it writes."""
+    src = (*map(flatten, buffers), *scalars)
+    node = UOp(Ops.CALL, dtypes.void, src, Callee(kernel, tuple(writes)))
+    return tuple(
+        reshape(UOp(Ops.RESULT, buffers[slot].dtype, (node,), slot), buffers[slot].shape)
+        for slot in writes
+    )

@@ -1,0 +1,126 @@
+"""The protocol that a backend implements.
+
+Work is submitted to a queue, in order, and may finish later. Host arrays given to a queue are
+contiguous `uint8` arrays, and may be reused as soon as the call returns.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from uop.errors import DeviceError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from uop.ir import UOp
+    from uop.runtime.description import Description
+    from uop.settings import Options
+
+
+class Memory(ABC):
+    """Bytes on a device, released when the last reference goes."""
+
+    __slots__ = ()
+    nbytes: int
+
+    @abstractmethod
+    def view(self, offset: int, nbytes: int) -> Memory:
+        """A part of this memory that keeps it alive. Offsets are multiples of 256."""
+
+    def host_array(self) -> NDArray[np.uint8] | None:
+        """The same bytes as an array that keeps them alive, if the host can address them."""
+        return None
+
+
+class Binary(NamedTuple):
+    """A compiled kernel, as the disk cache stores it."""
+
+    name: str
+    source: str
+    code: bytes
+
+
+class Invocation(NamedTuple):
+    """A loaded kernel, and where its arguments are in the lists that a batch is given."""
+
+    program: Any
+    buffers: tuple[int, ...]
+    scalars: tuple[int, ...]
+
+
+class Event(ABC):
+    """A point in a queue."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Block until all that was submitted before this point is done."""
+
+
+class Queue(ABC):
+    @abstractmethod
+    def write(self, target: Memory, source: NDArray[np.uint8]) -> None: ...
+
+    @abstractmethod
+    def read(self, target: NDArray[np.uint8], source: Memory) -> None:
+        """Blocks until the bytes have arrived."""
+
+    @abstractmethod
+    def copy(self, target: Memory, source: Memory) -> None:
+        """Copy all of `source`, within the device."""
+
+    @abstractmethod
+    def submit(
+        self,
+        batch: Any,
+        buffers: Sequence[Memory | None],
+        scalars: Sequence[int],
+        options: Options,
+        times: list[float] | None = None,
+    ) -> None:
+        """Run a batch that `Device.prepare` made. Several threads may submit one batch at once.
+
+        A scalar is the bits of its value in its own dtype, as an unsigned integer. A buffer that
+        the batch does not use may be `None` or another device's. If `times` is given, each
+        launch's seconds are appended to it. A `MemoryError` is raised before anything is written.
+        """
+
+    @abstractmethod
+    def record(self) -> Event: ...
+
+    def wait_for(self, event: Event) -> None:
+        """Make later work in this queue wait for an event, which may be another device's."""
+        event.wait()
+
+
+class Device(ABC):
+    name: str
+    """As users spell it: `cpu`, `cuda:1`."""
+    queue: Queue
+    """The queue that the driver uses."""
+
+    @abstractmethod
+    def describe(self, options: Options) -> Description: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Memory of undefined contents, perhaps of no bytes, or a `MemoryError`."""
+
+    def adopt(self, array: NDArray[np.uint8]) -> Memory:
+        """The host's bytes as this device's memory, with no copy. They are aligned as elements."""
+        raise DeviceError(f"{self.name} cannot share the host's memory: make a copy instead")
+
+    @abstractmethod
+    def compile(self, kernel: UOp, options: Options) -> Binary:
+        """Compile a `SINK` with a `Signature`, at the level that the description accepts or lower."""
+
+    @abstractmethod
+    def load(self, binary: Binary) -> Any:
+        """A program for an `Invocation`, unloaded when the last reference goes."""
+
+    def prepare(self, invocations: Sequence[Invocation]) -> Any:
+        """A batch: launches to run in order, in whatever form replays fastest."""
+        return tuple(invocations)
