@@ -1,0 +1,290 @@
+"""Fusion by ranges.
+
+Each output gets ranges, which are pushed back through the graph from users to sources. A value is
+met once, after all its users, with every index at which they read it. It is then computed in place
+at each, or staged inside the loops on which they agree, or given memory and a nest of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from uop.ir import AxisKind, Dim, Group, Ops, UOp
+from uop.ir.loops import TRUE, new_range
+from uop.plugins import PassContext
+from uop_schedule.costs import contraction_of, estimate, operands_of
+from uop_schedule.movement import ZERO, Index, Indexer, is_within
+from uop_schedule.nests import (
+    Access,
+    Evaluation,
+    Fusion,
+    LocalStage,
+    Nest,
+    Path,
+    Role,
+    squeezed,
+)
+from uop_schedule.prepare import Prepared, is_empty, unshaped
+from uop_schedule.staging import MAX_COPIES, Staging
+
+MAX_NEST_OPS = 512
+"""Past this, compiling a kernel takes longer than a trip through memory could ever cost."""
+MAX_UNRELATED_ROOTS = 8
+_MOST_OPERANDS = 3
+
+
+def fuse_graph(prepared: Prepared, indexer: Indexer, context: PassContext) -> Fusion:
+    return _Fuser(prepared, indexer, context).run()
+
+
+def viewed(node: UOp, stored: set[UOp]) -> list[UOp]:
+    """The movement ops from `node` down to what they show, and that last."""
+    chain = [node]
+    while chain[-1].op in Group.MOVEMENT and chain[-1] not in stored:
+        chain.append(chain[-1].src[0])
+    return chain
+
+
+class _Fuser:
+    def __init__(
+        self, prepared: Prepared, indexer: Indexer, context: PassContext
+    ) -> None:
+        self.prepared, self.indexer = prepared, indexer
+        self.device, self.multi_output = context.device, context.options.multi_output
+        self.fusion = Fusion(UOp.sink(*prepared.outputs).toposort()[:-1])
+        self.cost = estimate(self.fusion.nodes, prepared.stored)
+        self.staging = Staging(context.device, self.cost)
+        self.levels = dict.fromkeys(prepared.outputs, 0)
+        """Values that are read as whole buffers, and the least level that may write each."""
+        self.fused = set(prepared.fused)
+        self.feeds: set[UOp] = set()
+        """Values that are computed as part of a contraction's operand."""
+        self.open_nests: dict[tuple[int, tuple[Dim, ...]], Nest] = {}
+        self.shared_ranges: dict[object, Path] = {}
+
+    def run(self) -> Fusion:
+        for node in reversed(self.fusion.nodes):
+            accesses = list(self.fusion.accesses.get(node, ()))
+            if not (accesses or node in self.levels) or node.op is Ops.BUFFER:
+                continue
+            if node.op is Ops.RESULT:
+                self._need_buffer(node.src[0], self._level(node, accesses))
+            elif node.op is Ops.CALL:
+                for argument in node.src[: node.arg.kernel.arg.buffers]:
+                    self._need_buffer(unshaped(argument), self.levels[node] + 1)
+            elif not is_empty(node):
+                self._place(node, accesses)
+        return self.fusion
+
+    def _place(self, node: UOp, accesses: list[Access]) -> None:
+        reason = self._reason_for_memory(node, accesses)
+        if reason is None:
+            reason = self._reason_to_stage(node, accesses)
+            if reason is None:
+                for access in accesses:
+                    self._evaluate(node, access)
+                return
+            axes = self.staging.local_axes(node, accesses)
+            if axes is not None and not self._blocks_tiling(node, accesses):
+                self.fusion.reasons[node] = reason
+                self._stage_locally(node, accesses, axes)
+                return
+        self.fusion.reasons[node] = reason
+        self._write(node, accesses)
+
+    def _reason_for_memory(self, node: UOp, accesses: list[Access]) -> str | None:
+        if node in self.prepared.stored:
+            return "it is an output, or was asked to be contiguous"
+        if node.op in Group.UPDATE or node.op is Ops.SCAN:
+            return "it is written in its own order"
+        if node in self.levels:
+            return "it is read or updated as a whole buffer"
+        if node.op not in Group.MOVEMENT and node.op is not Ops.IOTA:
+            if not all(self._has_room(access.nest) for access in accesses):
+                return "the kernel that uses it is full"
+        return None
+
+    def _reason_to_stage(self, node: UOp, accesses: list[Access]) -> str | None:
+        if node.op in Group.MOVEMENT or node.op is Ops.IOTA:
+            return None
+        if len(accesses) > MAX_COPIES and self.cost[node].work > 2:
+            return f"it is read at {len(accesses)} different indices"
+        if node in self.fused:
+            return None
+        if node.op is Ops.REDUCE and self._blocks_tiling(node, accesses):
+            return "its loop would keep a contraction from being tiled"
+        return self.staging.reason_to_stage(node, accesses)
+
+    def _blocks_tiling(self, node: UOp, accesses: list[Access]) -> bool:
+        return self.staging.blocks_tiling(node, accesses, feeds=node in self.feeds)
+
+    def _has_room(self, nest: Nest) -> bool:
+        buffers = len(nest.roots) + len(nest.frontier) + _MOST_OPERANDS
+        return nest.size < MAX_NEST_OPS and buffers <= self.device.max_buffers
+
+    def _level(self, node: UOp, accesses: Sequence[Access]) -> int:
+        return max(
+            [self.levels.get(node, 0), *(access.nest.level + 1 for access in accesses)]
+        )
+
+    def _need_buffer(self, node: UOp, level: int) -> None:
+        self.levels[node] = max(self.levels.get(node, 0), level)
+
+    def _stage_locally(
+        self, node: UOp, accesses: list[Access], axes: tuple[int, ...]
+    ) -> None:
+        shared = self.staging.shared_loops(node, accesses)
+        own = {axis: new_range(node.shape[axis]) for axis in axes}
+        self.staging.enclose(tuple(shared.values()), tuple(own.values()), Role.STAGE)
+        at = tuple((shared | own).get(axis, ZERO) for axis in range(len(node.shape)))
+        access = Access(accesses[0].nest, at)
+        self.fusion.local[node] = LocalStage(access, axes)
+        self._evaluate(node, access)
+
+    def _write(self, node: UOp, accesses: list[Access]) -> None:
+        shape = node.src[1].shape if node.op in Group.UPDATE else node.shape
+        level = self._level(node, accesses)
+        if node.op is Ops.SCATTER:
+            access = self._new_nest(shape, level, ordered=range(len(shape)))
+        elif node.op is Ops.SCAN:
+            access = self._new_nest(shape, level, ordered=node.arg.axes)
+        else:
+            access = self._join_reader(node, accesses, level) or self._share_nest(
+                node, shape, level
+            )
+        access.nest.roots.append(node)
+        self.fusion.written[node] = access
+        self.feeds.discard(node)
+        self.fused.discard(node)
+        self._evaluate(node, access)
+
+    def _join_reader(
+        self, node: UOp, accesses: list[Access], level: int
+    ) -> Access | None:
+        """The access of the first nest that reads a value, if that nest can write it as well."""
+        first = [access for access in accesses if access.nest.level == level - 1]
+        if not self.multi_output or node.op is Ops.ASSIGN or len(first) != 1:
+            return None
+        nest = first[0].nest
+        if self.levels.get(node, 0) >= level or not self._has_room(nest):
+            return None
+        sizes = [outer.src[0] for outer in nest.ranges]
+        fits = [
+            UOp.const(s) if isinstance(s, int) else s for s in squeezed(node.shape)
+        ] == sizes
+        return (
+            first[0]
+            if fits and first[0] == Access(nest, _spread(nest.ranges, node.shape))
+            else None
+        )
+
+    def _share_nest(self, node: UOp, shape: tuple[Dim, ...], level: int) -> Access:
+        """A nest of this shape and level, which other values may be using already."""
+        if not self.multi_output or self.cost[node].finishes is not None:
+            return self._new_nest(shape, level)
+        nest = self.open_nests.get((level, squeezed(shape)))
+        if (
+            nest is None
+            or len(nest.roots) >= MAX_UNRELATED_ROOTS
+            or not self._has_room(nest)
+        ):
+            nest = self.open_nests[level, squeezed(shape)] = self._new_nest(
+                shape, level
+            ).nest
+        return Access(nest, _spread(nest.ranges, shape))
+
+    def _new_nest(
+        self, shape: tuple[Dim, ...], level: int, ordered: Sequence[int] = ()
+    ) -> Access:
+        """Ranges over a shape, with those of the `ordered` axes innermost."""
+        axes = sorted(range(len(shape)), key=lambda axis: axis in ordered)
+        ranges = {
+            axis: new_range(
+                shape[axis], AxisKind.ORDERED if axis in ordered else AxisKind.FREE
+            )
+            for axis in axes
+            if shape[axis] != 1
+        }
+        nest = Nest(tuple(ranges.values()), level)
+        self.fusion.nests.append(nest)
+        self.staging.enclose((), nest.ranges)
+        return Access(nest, tuple(ranges.get(axis, ZERO) for axis in range(len(shape))))
+
+    def _evaluate(self, node: UOp, access: Access) -> None:
+        """Compute `node` at `access`, and pass the index on to its operands."""
+        nest = access.nest
+        nest.frontier.discard(node)
+        nest.size += node.op not in Group.MOVEMENT
+        ranges: Path = ()
+        inside = TRUE
+        wanted: list[Access | None] = [access] * len(operands_of(node))
+        if node.op in Group.MOVEMENT:
+            at, inside = self.indexer.move(node, access.at)
+            gate = (
+                access.gate
+                if inside is TRUE
+                else self.indexer.simplify(access.gate & inside)
+            )
+            wanted = [Access(nest, at, gate)]
+        elif node.op is Ops.REDUCE:
+            ranges, at = self._reduction_ranges(node, access)
+            wanted = [access._replace(at=at)]
+        elif node.op is Ops.SCAN:
+            ranges = tuple(
+                i for i in access.at if i.scopes and i.arg.kind is AxisKind.ORDERED
+            )
+        elif node.op is Ops.GATHER or node.op in Group.UPDATE:
+            source = node.src[0]
+            whole = viewed(source, self.prepared.stored)[-1]
+            whole = whole if node.op is Ops.GATHER else unshaped(source)
+            self._need_buffer(whole, nest.level + 1)
+            nest.frontier.add(whole)
+            wanted[0] = None
+        feeds = node in self.feeds or contraction_of(node) is not None
+        operands = []
+        for operand, request in zip(operands_of(node), wanted, strict=True):
+            operands.append(request and self._request(operand, request))
+            if feeds:
+                self.feeds.add(operand)
+            if node in self.fused:
+                self.fused.add(operand)
+        self.fusion.evaluations.setdefault(node, {})[access] = Evaluation(
+            tuple(operands), ranges, inside
+        )
+
+    def _request(self, operand: UOp, access: Access) -> Access | None:
+        if self.cost[operand].is_scalar:
+            return None
+        if not operand.shape:
+            access = Access(access.nest, ())
+        elif access.gate is not TRUE and is_within(access.at, operand.shape):
+            access = Access(access.nest, access.at)
+        self.fusion.accesses.setdefault(operand, {})[access] = None
+        access.nest.frontier.add(operand)
+        return access
+
+    def _reduction_ranges(self, node: UOp, access: Access) -> tuple[Path, Index]:
+        """Independent reductions of one size in one place get the same ranges, and so one loop."""
+        shape, outer = node.src[0].shape, self.staging.path_of(access)
+        sizes = tuple(shape[axis] for axis in node.arg.axes)
+        role = Role.CONTRACTION if contraction_of(node) else Role.REDUCTION
+        alike = (
+            (node, access) if role is Role.CONTRACTION else self.cost[node].reductions
+        )
+        key = (access.nest, outer, sizes, alike)
+        if key not in self.shared_ranges:
+            self.shared_ranges[key] = tuple(map(new_range, squeezed(sizes)))
+            self.staging.enclose(outer, self.shared_ranges[key], role)
+        ranges = self.shared_ranges[key]
+        kept, reduced = iter(access.at), iter(_spread(ranges, sizes))
+        at = tuple(
+            next(reduced if axis in node.arg.axes else kept)
+            for axis in range(len(shape))
+        )
+        return ranges, at
+
+
+def _spread(ranges: Path, shape: tuple[Dim, ...]) -> Index:
+    """The index that runs one range along each axis that is not of size 1."""
+    remaining = iter(ranges)
+    return tuple(ZERO if size == 1 else next(remaining) for size in shape)

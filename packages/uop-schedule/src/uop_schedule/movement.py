@@ -1,0 +1,102 @@
+"""Movement ops as index arithmetic: from an element of the result to the one that it shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from uop.ir import Dim, Ops, UOp, tensors
+from uop.ir.algebra import simplify
+from uop.ir.loops import TRUE
+from uop.ir.node import as_node
+from uop.ir.shapes import offsets_of
+
+ZERO = UOp.const(0)
+Index = tuple[UOp, ...]
+
+
+class Moved(NamedTuple):
+    at: Index
+    inside: UOp = TRUE
+    """False where the element is padding."""
+
+
+class Indexer:
+    """Index arithmetic in canonical form, so that equal indices are the same nodes."""
+
+    def __init__(self) -> None:
+        self._simplified: dict[UOp, UOp] = {}
+
+    def simplify(self, node: UOp) -> UOp:
+        return simplify(node, self._simplified)
+
+    def ravel(self, at: Sequence[UOp], shape: Sequence[Dim]) -> UOp:
+        position = ZERO
+        for coordinate, size in zip(at, shape, strict=True):
+            position = coordinate if position is ZERO else position * size + coordinate
+        return self.simplify(position)
+
+    def unravel(self, position: UOp, shape: Sequence[Dim]) -> Index:
+        at = []
+        for axis, size in enumerate(shape):
+            quotient = position // tensors.product(shape[axis + 1 :])
+            outermost = all(outer == 1 for outer in shape[:axis])
+            at.append(ZERO if size == 1 else quotient if outermost else quotient % size)
+        return tuple(map(self.simplify, at))
+
+    def move(self, node: UOp, at: Index) -> Moved:
+        """Where in its source a movement op finds the element `at`."""
+        source = node.src[0].shape
+        if node.op is Ops.RESHAPE:
+            return Moved(self._reshape(at, node.shape, source))
+        if node.op is Ops.PERMUTE:
+            return Moved(tuple(at[node.arg.index(axis)] for axis in range(len(at))))
+        if node.op is Ops.EXPAND:
+            return Moved(
+                tuple(ZERO if axis in node.arg else i for axis, i in enumerate(at))
+            )
+        if node.op is Ops.PAD:
+            return self._pad(node, at)
+        if node.op is Ops.FLIP:
+            moved = [
+                source[axis] - i - 1 if axis in node.arg else i
+                for axis, i in enumerate(at)
+            ]
+        else:
+            parts = zip(at, node.arg, offsets_of(node), strict=True)
+            moved = [i * step + offset for i, step, offset in parts]
+        return Moved(tuple(map(self.simplify, moved)))
+
+    def _reshape(self, at: Index, shape: Sequence[Dim], source: Sequence[Dim]) -> Index:
+        """Axes that both shapes have at either end pass through, with no division."""
+        given = [(i, size) for i, size in zip(at, shape, strict=True) if size != 1]
+        wanted = [axis for axis, size in enumerate(source) if size != 1]
+        found = dict.fromkeys(range(len(source)), ZERO)
+        for end in (0, -1):
+            while given and wanted and given[end][1] == source[wanted[end]]:
+                found[wanted.pop(end)] = given.pop(end)[0]
+        if wanted:
+            position = self.ravel([i for i, _ in given], [size for _, size in given])
+            rest = self.unravel(position, [source[axis] for axis in wanted])
+            found.update(zip(wanted, rest, strict=True))
+        return tuple(found.values())
+
+    def _pad(self, node: UOp, at: Index) -> Moved:
+        moved, inside = [], TRUE
+        for i, offset, size, padded in zip(
+            at, offsets_of(node), node.src[0].shape, node.shape, strict=True
+        ):
+            shifted = i if size == padded else self.simplify(i - offset)
+            if size != padded:
+                inside = inside & (shifted >= 0) & (shifted < size)
+            moved.append(ZERO if size == 1 else shifted)
+        return Moved(tuple(moved), self.simplify(inside))
+
+
+def is_within(at: Index, shape: Sequence[Dim]) -> bool:
+    """Whether the index is in range under no condition."""
+    return all(
+        (i.op is Ops.RANGE and i.src[0] is as_node(size))
+        or (i.bounds.low >= 0 and i.bounds.high < as_node(size).bounds.low)
+        for i, size in zip(at, shape, strict=True)
+    )

@@ -1,0 +1,21 @@
+"""Registers the schedulers, and the pass that comes before them."""
+
+from uop.ir import Stage
+from uop.plugins import Pass, hookimpl, lazy
+from uop.runtime.schedule import Scheduler
+
+HOOKS_VERSION = 1
+
+
+@hookimpl
+def uop_schedulers() -> dict[str, Scheduler]:
+    return {
+        "fuse": lazy("uop_schedule.schedulers:fuse"),
+        "per_op": lazy("uop_schedule.schedulers:per_op"),
+    }
+
+
+@hookimpl
+def uop_passes() -> list[Pass]:
+    mark = lazy("uop_schedule.products:fuse_products")
+    return [Pass("fuse_products", Stage.TENSOR, mark, optimization=True)]
