@@ -1,0 +1,39 @@
+"""What uop's own plugins provide: the one place where core mentions a plugin.
+
+It serves to find a frontend's names without loading any plugin, and to say what to install.
+"""
+
+from typing import NamedTuple
+
+from uop.errors import MissingPackageError
+
+
+class Package(NamedTuple):
+    distribution: str
+    module: str
+    requirement: str = "."
+    """What pip is given, in a checkout, to install this package with all that it needs."""
+
+    def missing(self, feature: str) -> MissingPackageError:
+        return MissingPackageError(
+            f"{feature} needs the package {self.distribution}, which is not installed. "
+            f"In a checkout of uop, run: pip install {self.requirement}",
+            name=self.module,
+        )
+
+
+TENSOR = Package("uop-frontend-tensor", "uop_tensor")
+_SCHEDULE = Package("uop-schedule", "uop_schedule")
+
+DEFAULT_DEVICE = "cpu"
+DEVICES = {
+    "cpu": Package("uop-backend-llvm", "uop_llvm"),
+    "interp": Package("uop-backend-interp", "uop_interp", '".[interp]"'),
+}
+SCHEDULERS = {"fuse": _SCHEDULE, "per_op": _SCHEDULE}
+
+_TENSOR_NAMES = """
+    Tensor asarray
+"""
+NAMES = dict.fromkeys(_TENSOR_NAMES.split(), TENSOR)
+"""The package behind each `uop.<name>` that is not core's own."""

@@ -1,0 +1,20 @@
+"""Every run has a disk cache of its own, verifies each graph, and ignores the user's options.
+
+They are set in the environment, so that they hold in other threads and processes too.
+"""
+
+import os
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    cache = tempfile.TemporaryDirectory(prefix="uop-test-cache-", ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    environment = pytest.MonkeyPatch()
+    config.add_cleanup(environment.undo)
+    for name in [name for name in os.environ if name.startswith("UOP_")]:
+        environment.delenv(name)
+    environment.setenv("UOP_CACHE_DIR", cache.name)
+    environment.setenv("UOP_VERIFY", "1")
