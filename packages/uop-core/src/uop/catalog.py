@@ -3,6 +3,7 @@
 It serves to find a frontend's names without loading any plugin, and to say what to install.
 """
 
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from uop.errors import MissingPackageError
@@ -14,12 +15,18 @@ class Package(NamedTuple):
     requirement: str = "."
     """What pip is given, in a checkout, to install this package with all that it needs."""
 
-    def missing(self, feature: str) -> MissingPackageError:
-        return MissingPackageError(
-            f"{feature} needs the package {self.distribution}, which is not installed. "
-            f"In a checkout of uop, run: pip install {self.requirement}",
-            name=self.module,
-        )
+    def is_installed(self) -> bool:
+        return find_spec(self.module) is not None
+
+    def require(self, feature: str) -> str:
+        """The name of the package's module, or an error that says how to get it."""
+        if not self.is_installed():
+            raise MissingPackageError(
+                f"{feature} needs the package {self.distribution}, which is not installed. "
+                f"In a checkout of uop, run: pip install {self.requirement}",
+                name=self.module,
+            )
+        return self.module
 
 
 TENSOR = Package("uop-frontend-tensor", "uop_tensor")

@@ -12,7 +12,6 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from uop import catalog
@@ -98,8 +97,8 @@ def _named_device(index: Index, name: str) -> Device:
     parts = _DEVICE_NAME.fullmatch(name)
     if parts and parts["kind"] in index.devices:
         return _open(index, parts["kind"], int(parts["number"] or 0))
-    if parts:
-        _require_installed(catalog.DEVICES.get(parts["kind"]), f"device {name!r}")
+    if parts and parts["kind"] in catalog.DEVICES:
+        catalog.DEVICES[parts["kind"]].require(f"device {name!r}")
     raise DeviceError(f"uop has no device {name!r}. {index.describe('devices', index.devices)}")
 
 
@@ -129,15 +128,11 @@ def _open(index: Index, kind: str, number: int) -> Device:
         return plugin.opened[kind, number]
 
 
-def _require_installed(package: catalog.Package | None, feature: str) -> None:
-    if package is not None and find_spec(package.module) is None:
-        raise package.missing(feature)
-
-
 def get_scheduler(name: str) -> Scheduler:
     index = _index()
     if name not in index.schedulers:
-        _require_installed(catalog.SCHEDULERS.get(name), f"scheduler {name!r}")
+        if name in catalog.SCHEDULERS:
+            catalog.SCHEDULERS[name].require(f"scheduler {name!r}")
         choices = index.describe("schedulers", index.schedulers)
         raise OptionError(f"uop has no scheduler {name!r}. {choices}")
     return index.schedulers[name].schedulers[name]
