@@ -1,0 +1,55 @@
+"""The project's checks. `nox` runs lint, tests and install; `nox -s bench` measures.
+
+Sessions inherit the environment, so settings for pip and the Hugging Face hub reach them.
+"""
+
+import os
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+MEMBERS = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
+
+
+def _install(session: nox.Session, group: str) -> None:
+    """One command for all members, so that pip looks for none of them in a registry."""
+    members = (f"--editable={member}" for member in MEMBERS)
+    session.install(*members, *nox.project.dependency_groups(PROJECT, group))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, types, and the direction of imports."""
+    _install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The test suite. Arguments after -- go to pytest."""
+    _install(session, "test")
+    session.run("pytest", "--numprocesses=2", *session.posargs)
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Installs from wheels and from git, outside the checkout and with no C compiler."""
+    session.install(*nox.project.dependency_groups(PROJECT, "install"))
+    session.run("pytest", "-m", "install", "tests/packaging/test_install.py")
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Measure beside NumPy, PyTorch and JAX. Arguments after -- go to benchmarks/run.py."""
+    _install(session, "bench")
+    # A limit on OpenBLAS would slow NumPy, and flatter uop.
+    unset = dict.fromkeys(name for name in os.environ if name.startswith("OPENBLAS_"))
+    session.run("python", "benchmarks/run.py", *session.posargs, env=unset)

@@ -1,0 +1,114 @@
+"""uop installs and runs in a fresh environment, outside the checkout, with no C compiler."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.install
+
+CHECKOUT = Path(__file__).parents[2]
+MATMUL = """
+import json, sys, uop
+eager = [name for name in sys.modules if name.startswith(("uop_", "llvmlite"))]
+import uop.nn.functional
+with uop.profile() as profile:
+    product = (uop.asarray([[1.0, 2.0], [3.0, 4.0]]) @ uop.asarray([[5.0, 6.0], [7.0, 8.0]]))
+    values = product.tolist()
+print(json.dumps([values, str(product.device), len(profile.launches), eager, uop.__file__]))
+"""
+
+
+def run(*command, **keywords) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **keywords)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Environment:
+    """A new virtual environment whose path holds its own programs and git, and nothing else."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        venv.create(folder / "venv", with_pip=True)
+        programs = folder / "venv" / "bin"
+        (programs / "git").symlink_to(shutil.which("git"))
+        self.python = programs / "python"
+        inherited = {k: v for k, v in os.environ.items() if k not in {"PYTHONPATH", "CC", "CXX"}}
+        self.variables = inherited | {"PATH": str(programs), "UOP_CACHE_DIR": str(folder / "cache")}
+
+    def run(self, *arguments) -> str:
+        return run(self.python, *arguments, cwd=self.folder, env=self.variables)
+
+    def install(self, *requirements) -> None:
+        self.run("-m", "pip", "install", *requirements)
+
+    def error_of(self, statement: str) -> str:
+        return self.run("-c", f"import uop\ntry: {statement}\nexcept uop.UopError as e: print(e)")
+
+    def assert_multiplies(self) -> None:
+        values, device, launches, eager, location = json.loads(self.run("-c", MATMUL))
+        assert values == [[19, 22], [43, 50]]
+        assert (device, launches, eager) == ("cpu", 1, [])
+        assert Path(location).is_relative_to(self.folder)
+
+
+@pytest.fixture
+def environment(tmp_path):
+    yield Environment(tmp_path)
+    shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory) -> Path:
+    """The sources as they are now, committed or not, in a repository of their own."""
+    folder = tmp_path_factory.mktemp("repository")
+    shutil.copytree(CHECKOUT / "packages", folder / "packages")
+    for name in ("pyproject.toml", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / name, folder)
+    settings = ("user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false")
+    git = ("git", *(word for setting in settings for word in ("-c", setting)))
+    for command in (("init",), ("add", "."), ("commit", "--message=Sources")):
+        run(*git, *command, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheels(repository, tmp_path_factory) -> dict[str, Path]:
+    """Each member's wheel, built from its source distribution."""
+    folder = tmp_path_factory.mktemp("wheels")
+    for project in repository.glob("packages/*/pyproject.toml"):
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, project.parent)
+    return {wheel.name.partition("-")[0]: wheel for wheel in folder.glob("*.whl")}
+
+
+def test_the_wheels_run_a_matmul(environment, wheels):
+    environment.install(*wheels.values())
+    environment.assert_multiplies()
+
+
+def test_an_install_from_git_runs_a_matmul(environment, repository):
+    environment.install(f"git+{repository.as_uri()}")
+    environment.assert_multiplies()
+    assert 'pip install ".[interp]"' in environment.error_of("uop.asarray([1], device='interp')")
+
+
+def test_core_alone_has_the_ir_and_says_what_else_to_install(environment, wheels):
+    environment.install(wheels["uop_core"])
+    assert environment.run("-c", "import uop.ir; print(uop.ir.Ops.ADD.name, uop.devices())") == (
+        "ADD []\n"
+    )
+    for statement, package in {
+        "uop.asarray": "uop-frontend-tensor",
+        "from uop import asarray": "uop-frontend-tensor",
+        "import uop.nn.functional": "uop-frontend-tensor",
+        "uop.options(device='cpu').__enter__()": "uop-backend-llvm",
+        "uop.options(scheduler='fuse').__enter__()": "uop-schedule",
+    }.items():
+        message = environment.error_of(statement)
+        assert package in message and "pip install" in message, statement
