@@ -1,0 +1,1 @@
+"""Kernel passes: from a kernel's ranges to loops that a backend can render."""

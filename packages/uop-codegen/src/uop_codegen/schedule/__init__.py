@@ -1,0 +1,27 @@
+"""A kernel's schedule: replayable steps on its ranges, and the heuristics that choose them."""
+
+from uop_codegen.schedule.choose import choose_steps
+from uop_codegen.schedule.steps import (
+    Block,
+    Lanes,
+    Mark,
+    Merge,
+    Pack,
+    Reorder,
+    Split,
+    Step,
+    replay,
+)
+
+__all__ = [
+    "Block",
+    "Lanes",
+    "Mark",
+    "Merge",
+    "Pack",
+    "Reorder",
+    "Split",
+    "Step",
+    "choose_steps",
+    "replay",
+]

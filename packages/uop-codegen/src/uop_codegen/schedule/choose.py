@@ -1,0 +1,82 @@
+"""Chooses a kernel's schedule from the device's description, one outermost loop nest at a time."""
+
+from __future__ import annotations
+
+from uop.ir import AxisKind, Group, Ops, UOp
+from uop.plugins import PassContext
+from uop.runtime.description import Description
+from uop_codegen.schedule.contraction import tile_contractions
+from uop_codegen.schedule.draft import Draft, ids
+from uop_codegen.schedule.nests import Nest
+from uop_codegen.schedule.parallel import parallelize, stage_partial_results
+from uop_codegen.schedule.steps import Merge, Step
+from uop_codegen.schedule.vectors import choose_vectors, vectorize_axis
+
+SHARING_ROWS = 4
+"""Rows of a matrix that share each load of the vector that it is multiplied by."""
+
+
+def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
+    return _draft(kernel, context.device).kernel
+
+
+def choose_steps(kernel: UOp, device: Description) -> tuple[Step, ...]:
+    """The steps that `choose_schedule` takes, for `replay`."""
+    return tuple(_draft(kernel, device).steps)
+
+
+def _draft(kernel: UOp, device: Description) -> Draft:
+    draft = Draft(kernel, device)
+    _merge_contiguous(draft)
+    outermost = [nest for nest in dict.fromkeys(draft.nests.values()) if not nest.outer]
+    for nest in outermost:
+        axis = nest.ranges[0].arg.id
+        left = tile_contractions(draft, draft.nests[axis])
+        if left is None:
+            left = [*stage_partial_results(draft, axis), axis]
+        else:
+            parallelize(draft, axis)
+        for other in left:
+            _schedule_plain(draft, other)
+    return draft
+
+
+def _schedule_plain(draft: Draft, axis: int) -> None:
+    nest = draft.nests[axis]
+    lanes = choose_vectors(draft, nest).axes
+    shares = _shares_an_operand(nest, lanes)
+    if shares:
+        draft.mark(draft.split(nest.ranges[-1].arg.id, SHARING_ROWS)[1], AxisKind.UNROLL)
+    for chosen in lanes:
+        vectorize_axis(draft, chosen, 2 if shares else 4)
+    if not nest.outer and not nest.is_reduction:
+        parallelize(draft, axis)
+
+
+def _shares_an_operand(nest: Nest, lanes: tuple[int, ...]) -> bool:
+    """Whether each point is one light vector reduction, which reads something that all points do."""
+    last = nest.ranges[-1]
+    if nest.is_reduction or last.arg.kind is not AxisKind.FREE or len(nest.children) != 1:
+        return False
+    child = nest.children[0]
+    if child.children or last not in child.scopes or set(lanes).isdisjoint(ids(child.ranges)):
+        return False
+    is_light = child.is_reduction and sum(work.weight for work in child.work) <= 8
+    return is_light and any(w.node.op is Ops.INDEX and last not in w.scopes for w in child.work)
+
+
+def _merge_contiguous(draft: Draft) -> None:
+    """Join neighbouring ranges wherever that needs no division to take them apart again."""
+    for nest in dict.fromkeys(draft.nests.values()):
+        free = ids(r for r in nest.ranges if r.arg.kind is AxisKind.FREE)
+        outer = free[0] if free else -1
+        for inner in free[1:]:
+            step = Merge(outer, inner)
+            if _divisions(draft.preview(step)) <= _divisions(draft.kernel):
+                draft.apply(step)
+            else:
+                outer = inner
+
+
+def _divisions(kernel: UOp) -> int:
+    return sum(node.op in Group.DIVISION for node in kernel.toposort())

@@ -1,0 +1,85 @@
+"""A kernel while its schedule is being chosen, with the steps taken so far."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from uop import dtypes
+from uop.ir import AxisKind, Ops, UOp
+from uop.ir.algebra import simplify
+from uop.runtime.description import Description
+from uop_codegen.schedule.nests import Nest, Work, nests_of
+from uop_codegen.schedule.steps import Block, Lanes, Mark, Pack, Reorder, Split, Step, find_range
+
+
+class Draft:
+    def __init__(self, kernel: UOp, device: Description) -> None:
+        self.device = device
+        self.steps: list[Step] = []
+        self._simplified: dict[UOp, UOp] = {}
+        self.kernel = simplify(kernel, self._simplified)
+        self._nests: dict[int, Nest] | None = None
+        named = [node.arg.id for node in kernel.toposort() if node.op in (Ops.RANGE, Ops.ALLOC)]
+        self._next_id: int = max(named, default=-1) + 1
+
+    @property
+    def nests(self) -> dict[int, Nest]:
+        if self._nests is None:
+            self._nests = nests_of(self.kernel)
+        return self._nests
+
+    def preview(self, step: Step) -> UOp:
+        return simplify(step.apply(self.kernel), self._simplified)
+
+    def apply(self, step: Step) -> None:
+        self.kernel, self._nests = self.preview(step), None
+        self.steps.append(step)
+
+    def new_ids(self, count: int = 1) -> int:
+        self._next_id += count
+        return self._next_id - count
+
+    def split(self, axis: int, factor: int) -> tuple[list[int], int]:
+        """The outer range, unless it would have one trip, and the inner range."""
+        if find_range(self.kernel, axis).src[0].bounds.high <= factor:
+            return [], axis
+        inner = self.new_ids()
+        self.apply(Split(axis, factor, inner))
+        return [axis], inner
+
+    def reorder(self, axes: Sequence[int]) -> None:
+        current = [r.arg.id for r in self.nests[axes[0]].ranges if r.arg.id in axes]
+        if current != list(axes):
+            self.apply(Reorder(tuple(axes)))
+
+    def mark(self, axis: int, kind: AxisKind) -> None:
+        self.apply(Mark(axis, kind))
+
+    def block(self, axis: int, factor: int) -> int:
+        inner = self.new_ids()
+        self.apply(Block(axis, factor, inner))
+        return inner
+
+    def lanes(self, axis: int, count: int) -> None:
+        self.apply(Lanes(axis, count, self.new_ids(), self.new_ids()))
+
+    def pack(self, reduction: int, factor: int | None, axes: Sequence[int]) -> list[int]:
+        """The ranges that fill the new stage, one for each of `axes`."""
+        first = self.new_ids(len(axes))
+        self.apply(Pack(reduction, factor, tuple(axes), first))
+        return list(range(first, first + len(axes)))
+
+    def lanes_for(self, work: Iterable[Work]) -> int:
+        """The lanes in one of the device's vectors, for the widest type in some work."""
+        types = [w.node.dtype for w in work if w.node.dtype is not dtypes.index]
+        widest = max((4 if t.is_half else t.itemsize for t in types), default=4)
+        return max(self.device.vector_bytes // widest, 1)
+
+    def cache_bytes(self, level: int) -> int:
+        """The size of a level of cache, counted from 0, or of the last that the device has."""
+        caches = self.device.caches or (self.device.local_memory,)
+        return caches[min(level, len(caches) - 1)]
+
+
+def ids(ranges: Iterable[UOp]) -> list[int]:
+    return [r.arg.id for r in ranges]

@@ -1,0 +1,97 @@
+"""Cuts a kernel's outer loops into tasks.
+
+The cuts depend on the kernel and the device alone, so results do not depend on the thread count.
+"""
+
+from __future__ import annotations
+
+import math
+
+from uop.ir import AxisKind, Ops, UOp
+from uop_codegen.schedule.draft import Draft, ids
+from uop_codegen.schedule.nests import Nest, size_of, stride
+from uop_codegen.schedule.vectors import choose_vectors
+
+TASK_WORK = 1 << 16
+"""Operations on elements in one task: a few microseconds."""
+MANY_TASKS = 256
+FEW_POINTS = 16
+STREAMS = 16
+"""Rows that a column-wise reduction reads side by side, so that each is still prefetched."""
+
+
+def _work_inside(nest: Nest, axis: UOp) -> int:
+    """The work in one iteration of a range."""
+    work = sum(w.trips * w.weight for w in nest.all_work() if axis in w.path)
+    path = nest.ranges[: nest.ranges.index(axis) + 1]
+    return max(work // math.prod(map(size_of, path)), 1)
+
+
+def parallelize(draft: Draft, axis_id: int) -> None:
+    """Run the leading ranges of an outermost nest as tasks, as far in as they are large enough."""
+    nest = draft.nests[axis_id]
+    hanging = {child.outer[-1] for child in nest.children}
+    chosen: list[int] = []
+    tasks = 1
+    for axis in nest.ranges:
+        if axis.arg.kind is not AxisKind.FREE or axis.src[0].scopes or tasks >= MANY_TASKS:
+            break
+        grain = TASK_WORK // _work_inside(nest, axis)
+        if grain > 1:
+            chosen += draft.split(axis.arg.id, grain)[0]
+            break
+        chosen.append(axis.arg.id)
+        tasks *= size_of(axis)
+        if axis in hanging:  # Tasks further in would each repeat the inner nest that runs here.
+            break
+    for outer in chosen:
+        draft.mark(outer, AxisKind.PARALLEL)
+
+
+def stage_partial_results(draft: Draft, axis_id: int) -> list[int]:
+    """Reduce blocks in an earlier phase, where the outer loops are few or would stride memory.
+
+    Returns a range of each new outermost nest.
+    """
+    nest = draft.nests[axis_id]
+    if not draft.device.phases:
+        return []
+    if nest.is_reduction:
+        blocks = [(nest.ranges[0], _block_for_tasks(nest))]
+    else:
+        blocks = [
+            (child.ranges[0], _block_for_child(draft, nest, child)) for child in nest.children
+        ]
+    staged = []
+    for axis, block in blocks:
+        if block is not None and axis.src[0].bounds.high >= 2 * block:
+            used = draft.nests[axis.arg.id].scopes
+            draft.block(axis.arg.id, block)
+            kept = [r for r in nest.ranges if r in used]
+            staged.append(draft.pack(axis.arg.id, None, [axis.arg.id, *ids(kept)])[0])
+    return staged
+
+
+def _block_for_tasks(nest: Nest) -> int:
+    """A power of two, so that whole vectors fill it."""
+    work = sum(w.trips * w.weight for w in nest.all_work()) // size_of(nest.ranges[0])
+    return 1 << (max(TASK_WORK // max(work, 1), 1).bit_length() - 1)
+
+
+def _block_for_child(draft: Draft, nest: Nest, child: Nest) -> int | None:
+    if not child.is_reduction or child.children:
+        return None
+    if math.prod(r.src[0].bounds.high for r in nest.ranges) < FEW_POINTS:
+        return max(_block_for_tasks(child), STREAMS if len(child.ranges) == 1 else 1)
+    lanes = choose_vectors(draft, nest).axes
+    if len(child.ranges) > 1 or set(lanes).isdisjoint(ids(child.scopes)):
+        return None
+    # Vectors run across the outputs, so the reduction walks down columns.
+    axis = child.ranges[0]
+    for work in child.work:
+        if work.node.op is Ops.INDEX and work.node.src[0].op is Ops.PARAM and axis in work.scopes:
+            step, itemsize = stride(work.node, axis), work.node.dtype.itemsize
+            row = itemsize * (size_of(nest.ranges[-1]) if step is None else abs(step))
+            if row >= 512 and row * size_of(axis) > draft.cache_bytes(1):
+                return STREAMS
+    return None
