@@ -1,0 +1,108 @@
+"""From LLVM IR to machine code, and from machine code to addresses in this process.
+
+Everything here may be called from any thread, and in a child that was forked at any moment.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Protocol
+
+import llvmlite.binding as llvm
+
+from uop.errors import CompileError
+from uop_llvm.target import Target, host_target
+
+LOCK = llvm.ffi.lib._lock
+"""The reentrant lock that llvmlite takes for each call. A second lock could deadlock with it."""
+
+# A fork waits for LLVM to be idle, or the child would inherit it locked and half updated.
+os.register_at_fork(
+    before=LOCK.__enter__, after_in_parent=LOCK.__exit__, after_in_child=LOCK.__exit__
+)
+
+_library_numbers = itertools.count()
+
+
+class Library(Protocol):
+    """Linked code, which is freed when the last reference goes."""
+
+    def __getitem__(self, symbol: str) -> int:
+        """The address of an exported symbol."""
+
+    def detach(self) -> None:
+        """Keep the code until the process ends."""
+
+
+def emit_object(source: str, target: Target, *, optimize: bool = True) -> bytes:
+    """Machine code for a module.
+
+    No IR passes run: the source is already simplified and vectorised, and the code generator does
+    its own strength reduction of loops, scheduling and hoisting.
+    """
+    with _module(source, target) as module:
+        return bytes(_machine(target, optimize).emit_object(module))
+
+
+def emit_assembly(source: str, target: Target) -> str:
+    """The text of the code that `emit_object` gives."""
+    with _module(source, target) as module:
+        return str(_machine(target, True).emit_assembly(module))
+
+
+def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+    """Load an object as a library of its own, so that its symbols clash with no other's."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in exports:
+        builder.export_symbol(name)
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    try:
+        with LOCK:
+            library: Library = builder.link(_linker(), f"uop{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise CompileError(f"LLVM cannot link a kernel: {error}") from error
+    return library
+
+
+@contextmanager
+def _module(source: str, target: Target) -> Iterator[Any]:
+    # A context of its own takes the module's types and constants with it when it goes.
+    try:
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            module.triple = target.triple
+            module.data_layout = _data_layout(target)
+            module.verify()  # The code generator would abort the process instead.
+            yield module
+    except RuntimeError as error:
+        raise CompileError(f"LLVM refused a kernel: {error}") from error
+
+
+@cache
+def _machine(target: Target, optimize: bool) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu,
+        features=target.feature_string,
+        opt=2 if optimize else 0,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+@cache
+def _data_layout(target: Target) -> str:
+    return str(_machine(target, False).target_data)
+
+
+@cache
+def _linker() -> Any:
+    # JITLink keeps a library's sections together, which the small code model relies on.
+    return llvm.create_lljit_compiler(
+        _machine(host_target(), False), use_jit_link=True, suppress_errors=True
+    )

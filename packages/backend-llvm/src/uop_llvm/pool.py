@@ -1,0 +1,57 @@
+"""Compiles and loads `pool.ll`, the native thread pool, once in each process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from uop_llvm import host, jit
+from uop_llvm.target import Target, host_target
+
+MAX_THREADS = 1024
+PARALLEL = "uop.parallel"
+_REPLAY = "uop.replay"
+_FORGET_WORKERS = "uop.forget_workers"
+
+
+class Pool:
+    def __init__(self) -> None:
+        target = host_target()
+        # The pool waits on memory, not on instructions, so the quickest compile is the best.
+        code = jit.emit_object(pool_source(target), target, optimize=False)
+        library = jit.link(code, (PARALLEL, _REPLAY, _FORGET_WORKERS), {})
+        library.detach()  # Workers are still inside this code while the interpreter shuts down.
+        self.parallel: int = library[PARALLEL]
+        """The address of the function that kernels hand their parallel loops to."""
+        self.replay: Callable[[bytes], int] = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(
+            library[_REPLAY]
+        )
+        """Runs the batch that a frame names, without the GIL."""
+        self.cores = host.usable_cores()
+        os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library[_FORGET_WORKERS]))
+
+
+def pool_source(target: Target) -> str:
+    pause = "llvm.x86.sse2.pause()" if target.is_x86 else "llvm.aarch64.isb(i32 15)"
+    return f"""{Path(__file__).with_suffix(".ll").read_text()}
+@members = internal global [{MAX_THREADS} x %Member] zeroinitializer, align 128
+@monotonic_clock = internal constant i32 {time.CLOCK_MONOTONIC}
+
+define internal void @relax() nounwind {{
+  call void @{pause}
+  ret void
+}}
+"""
+
+
+def the_pool() -> Pool:
+    """The pool of this process, which every instance of the device shares."""
+    with jit.LOCK:
+        return _start()
+
+
+_start = cache(Pool)

@@ -1,0 +1,119 @@
+"""The queue of `cpu`. Work runs as it is submitted, and a whole batch takes one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+import threading
+from array import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uop.runtime.device import Event, Invocation, Memory, Queue
+from uop.settings import Options
+from uop_llvm.allocator import Allocator
+from uop_llvm.jit import Library
+from uop_llvm.memory import HostMemory
+from uop_llvm.pool import MAX_THREADS, Pool
+
+_FRAME_HEADER = 5
+_ROW_HEADER = 3
+_NO_SCRATCH = HostMemory(0, 0, None)
+_SCRATCH_KEPT = 64 << 20
+"""A thread keeps scratch of up to this size. Anything larger goes back to the allocator."""
+
+
+class Program(NamedTuple):
+    kernel: int
+    need: int
+    """The address of the function that gives the kernel's bytes of scratch, or 0 for none."""
+    library: Library
+
+
+class Batch:
+    """Launches as the table that `pool.ll` replays. It is never written, so threads share it."""
+
+    def __init__(self, invocations: Sequence[Invocation]) -> None:
+        self.programs = [invocation.program for invocation in invocations]
+        self.buffers = sorted({slot for call in invocations for slot in call.buffers})
+        self.scalars = sorted({slot for call in invocations for slot in call.scalars})
+        buffer_at = {slot: at for at, slot in enumerate(self.buffers)}
+        scalar_at = {slot: at for at, slot in enumerate(self.scalars, len(self.buffers))}
+        self._table = array("Q")
+        for program, buffers, scalars in invocations:
+            positions = [buffer_at[slot] for slot in buffers] + [scalar_at[x] for x in scalars]
+            row = (program.kernel, program.need, _ROW_HEADER + len(positions), *positions)
+            self._table.extend(row)
+        self._table.append(0)
+        self.table_address = self._table.buffer_info()[0]
+        self.pack = struct.Struct(f"{_FRAME_HEADER + len(buffer_at) + len(scalar_at)}Q").pack
+
+
+class _Scratch(threading.local):
+    memory: HostMemory = _NO_SCRATCH
+
+
+class _Done(Event):
+    def wait(self) -> None:
+        """All that was submitted had finished before the event was recorded."""
+
+
+class CpuQueue(Queue):
+    def __init__(self, pool: Pool, allocator: Allocator) -> None:
+        self._pool = pool
+        self._allocator = allocator
+        self._scratch = _Scratch()
+
+    def write(self, target: Memory, source: NDArray[np.uint8]) -> None:
+        _move(target, HostMemory(source.ctypes.data, source.nbytes, source), source.nbytes)
+
+    def read(self, target: NDArray[np.uint8], source: Memory) -> None:
+        _move(HostMemory(target.ctypes.data, target.nbytes, target), source, target.nbytes)
+
+    def copy(self, target: Memory, source: Memory) -> None:
+        _move(target, source, source.nbytes)
+
+    def submit(
+        self,
+        batch: Batch,
+        buffers: Sequence[Any],
+        scalars: Sequence[int],
+        options: Options,
+        times: list[float] | None = None,
+    ) -> None:
+        values = [buffers[slot].address for slot in batch.buffers]
+        if batch.scalars:
+            values += [scalars[slot] for slot in batch.scalars]
+        threads = min(options.threads or self._pool.cores, MAX_THREADS)
+        stamps = None if times is None else array("q", bytes(8 * (len(batch.programs) + 1)))
+        stamps_address = 0 if stamps is None else stamps.buffer_info()[0]
+        scratch = self._scratch.memory
+        while need := self._pool.replay(
+            batch.pack(
+                batch.table_address,
+                threads,
+                scratch.address,
+                scratch.nbytes,
+                stamps_address,
+                *values,
+            )
+        ):
+            scratch = self._allocator.allocate(need)
+            if need <= _SCRATCH_KEPT:
+                self._scratch.memory = scratch
+        if times is not None and stamps is not None:
+            times.extend((end - start) / 1e9 for start, end in itertools.pairwise(stamps))
+
+    def record(self) -> Event:
+        return _Done()
+
+
+def _move(target: Memory, source: Memory, nbytes: int) -> None:
+    assert isinstance(target, HostMemory) and isinstance(source, HostMemory)
+    if nbytes > min(target.nbytes, source.nbytes):
+        raise ValueError(f"cannot copy {nbytes} bytes from {source.nbytes} into {target.nbytes}")
+    ctypes.memmove(target.address, source.address, nbytes)

@@ -1,0 +1,1 @@
+"""Renders a linearized kernel as the text of an LLVM module."""

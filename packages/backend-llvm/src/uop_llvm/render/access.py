@@ -1,0 +1,156 @@
+"""Loads, stores and atomics.
+
+They assume only that memory is aligned as its elements, and never touch an element whose gate is
+false. The operand of a version is the address of its memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.ir import Ops, UOp
+from uop_llvm.render.elementwise import combine
+from uop_llvm.render.function import Function, phi
+from uop_llvm.render.values import lanes_of, mask_of, stored_as, type_of
+
+
+def load(code: Function, node: UOp, memory: str, position: str, gate: str) -> str:
+    dtype = stored_as(node.dtype)
+    type_, align = type_of(dtype), f"align {dtype.itemsize}"
+    is_gated = not _is_true(node.src[2])
+    address = _address(code, node, memory, position, is_gated)
+
+    def plain() -> str:
+        return code.let(f"load {type_}, ptr {address}, {align}")
+
+    def masked(intrinsic: str = "load", pointer: str = "ptr") -> str:
+        mask = _mask(code, dtype, node.src[2], gate)
+        arguments = f"{pointer} {align} {address}, {mask}, {type_} zeroinitializer"
+        return code.let(f"call {type_} @llvm.masked.{intrinsic}({arguments})")
+
+    if node.src[1].dtype.lanes > 1:
+        value = masked("gather", lanes_of("ptr", dtype.lanes))
+    elif not is_gated:
+        value = plain()
+    elif node.src[2].dtype.lanes == 1:
+        # Reading zeros from elsewhere needs no branch, and keeps the loop's body in one block.
+        code.module.zero_bytes = max(code.module.zero_bytes, dtype.lanes * dtype.itemsize)
+        address = code.let(f"select i1 {gate}, ptr {address}, ptr @zeros")
+        value = plain()
+    elif code.target.masks_loads(dtype):
+        value = masked()
+    else:
+        value = code.name()
+        code.do(phi(value, dtype, *_unless_all_lanes(code, dtype, gate, plain, masked)))
+    return _from_memory(code, node.dtype, value)
+
+
+def store(code: Function, node: UOp, memory: str, position: str, value: str, gate: str) -> str:
+    dtype = stored_as(node.src[2].dtype)
+    value = code.convert("zext", value, node.src[2].dtype, dtype)
+    type_, align = type_of(dtype), f"align {dtype.itemsize}"
+    is_gated = not _is_true(node.src[3])
+    address = _address(code, node, memory, position, is_gated)
+
+    def plain() -> str:
+        code.do(f"store {type_} {value}, ptr {address}, {align}")
+        return memory
+
+    def masked(intrinsic: str = "store", pointer: str = "ptr") -> str:
+        mask = _mask(code, dtype, node.src[3], gate)
+        arguments = f"{type_} {value}, {pointer} {align} {address}, {mask}"
+        code.do(f"call void @llvm.masked.{intrinsic}({arguments})")
+        return memory
+
+    if node.src[1].dtype.lanes > 1:
+        masked("scatter", lanes_of("ptr", dtype.lanes))
+    elif not is_gated:
+        plain()
+    elif node.src[3].dtype.lanes == 1:
+        with code.when(gate):
+            plain()
+    elif code.target.masks_stores:
+        masked()
+    else:
+        _unless_all_lanes(code, dtype, gate, plain, masked)
+    return memory
+
+
+def atomic(
+    code: Function, node: UOp, memory: str, position: str, value: str, *, is_contended: bool
+) -> str:
+    """Gives the old element. Outside a parallel loop no other thread can be writing it."""
+    dtype, op = node.src[2].dtype, node.arg
+    address = _address(code, node, memory, position, False)
+    if is_contended and dtype.is_integer and op is not Ops.MUL:
+        sign = "u" if dtype.is_unsigned and op in (Ops.MAX, Ops.MIN) else ""
+        operands = f"ptr {address}, {type_of(dtype)} {value}"
+        return code.let(f"atomicrmw {sign}{op.name.lower()} {operands} monotonic")
+
+    bits = dtypes.unsigned(dtype.bits)
+    word, align = type_of(bits), f"align {dtype.itemsize}"
+
+    def update(old_bits: str) -> tuple[str, str]:
+        old = _from_memory(code, dtype, code.convert("bitcast", old_bits, bits, stored_as(dtype)))
+        new = combine(code, op, dtype, old, value)
+        return old, code.convert("zext" if dtype.is_bool else "bitcast", new, dtype, bits)
+
+    if not is_contended:
+        old, new_bits = update(code.let(f"load {word}, ptr {address}, {align}"))
+        code.do(f"store {word} {new_bits}, ptr {address}, {align}")
+        return old
+
+    # Bits are compared, not values, so a NaN does not keep the loop going.
+    first = code.let(f"load atomic {word}, ptr {address} monotonic, {align}"), code.label
+    retry, done, expected = code.name("retry"), code.name("done"), code.name()
+    code.jump(retry)
+    head = code.start(retry)
+    old, new_bits = update(expected)
+    operands = f"ptr {address}, {word} {expected}, {word} {new_bits}"
+    outcome = code.let(f"cmpxchg weak {operands} monotonic monotonic")
+    found, is_done = (code.let(f"extractvalue {{ {word}, i1 }} {outcome}, {i}") for i in (0, 1))
+    code.add_phis(head, [phi(expected, bits, first, (found, code.label))])
+    code.branch(is_done, done, retry)
+    code.start(done)
+    return old
+
+
+def _is_true(gate: UOp) -> bool:
+    return bool(gate.bounds.low)
+
+
+def _address(code: Function, node: UOp, memory: str, position: str, is_gated: bool) -> str:
+    element = type_of(stored_as(node.src[0].dtype.scalar))
+    flags = "" if is_gated else " inbounds"
+    offset = f"{type_of(node.src[1].dtype)} {position}"
+    return code.let(f"getelementptr{flags} {element}, ptr {memory}, {offset}")
+
+
+def _mask(code: Function, dtype: DType, gate: UOp, operand: str) -> str:
+    if _is_true(gate):
+        operand = "splat (i1 true)"
+    elif gate.dtype.lanes == 1:
+        operand = code.broadcast(mask_of(dtype), operand)
+    return f"{type_of(mask_of(dtype))} {operand}"
+
+
+def _from_memory(code: Function, dtype: DType, value: str) -> str:
+    return code.binary("icmp ne", stored_as(dtype), value, 0) if dtype.is_bool else value
+
+
+def _unless_all_lanes(
+    code: Function, dtype: DType, gate: str, plain: Callable[[], str], masked: Callable[[], str]
+) -> list[tuple[str, str]]:
+    """Where masking is slow, skip it if no lane is masked. Gives each way's value and block."""
+    is_full = code.let(f"call i1 @llvm.vector.reduce.and({type_of(mask_of(dtype))} {gate})")
+    full, partial, end = code.name("full"), code.name("partial"), code.name("end")
+    code.branch(is_full, full, partial)
+    arrivals = []
+    for label, emit in ((full, plain), (partial, masked)):
+        code.start(label)
+        arrivals.append((emit(), label))
+        code.jump(end)
+    code.start(end)
+    return arrivals
