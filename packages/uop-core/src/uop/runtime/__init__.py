@@ -1,0 +1,1 @@
+"""Storage, and the driver that captures graphs, finds their plans and runs them."""

@@ -1,0 +1,106 @@
+"""`BUFFER` nodes and what they hold.
+
+A node's `payload` is its `Contents`, which point back at nothing, so memory is released as soon as
+the last graph or storage that names the node goes. A node with no payload is a placeholder.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+
+from uop.dtypes import DType
+from uop.ir import tensors
+from uop.ir.args import Fault
+from uop.ir.node import Dim, UOp
+from uop.ir.ops import Ops
+from uop.runtime.device import Device, Memory
+from uop.runtime.faults import Failure
+from uop.runtime.locks import ProcessLock, after_fork
+
+OWNERSHIP = ProcessLock()
+"""Held while a thread lets go of a node to see if it dies, so that only one of them sees it die."""
+
+LOST = Fault("RuntimeError", "this value was lost: the run that was writing it did not finish")
+_RESHAPE = Ops.RESHAPE
+
+
+class Filling:
+    """A run in progress, whose results other threads can already see."""
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def finish(self) -> None:
+        self._running.release()
+
+    def wait(self) -> None:
+        if self._process == os.getpid():  # A forked child has no thread that would finish it.
+            with self._running:
+                pass
+
+
+class Contents:
+    __slots__ = ("exclusive", "failure", "filling", "memory", "shared")
+
+    def __init__(self, memory: Memory | None, shared: bool = False, exclusive: bool = True) -> None:
+        self.memory = memory
+        self.shared = shared
+        """Another library can read and write the memory."""
+        self.exclusive = exclusive
+        """No other node has the memory, so it may be reused once this one has died."""
+        self.failure: Failure | None = None
+        self.filling: Filling | None = None
+
+    def filled(self) -> Memory:
+        """The memory, once all that writes it has been submitted."""
+        if (filling := self.filling) is not None:
+            filling.wait()
+        if self.filling is not None or self.memory is None:
+            raise Failure(LOST).report()
+        return self.memory
+
+    def checked(self) -> Memory:
+        """The memory, for a read by the user."""
+        memory = self.filled()
+        if self.failure is not None:
+            raise self.failure.report()
+        return memory
+
+
+class _Numbers:
+    """They start at random, so that a graph printed by another process names no live buffer."""
+
+    def __init__(self) -> None:
+        self.restart()
+        after_fork(self.restart)
+
+    def restart(self) -> None:
+        self.counter = itertools.count((1 << 51) + (int.from_bytes(os.urandom(8)) >> 13))
+
+
+_numbers = _Numbers()
+
+
+def new_buffer(contents: Contents | None, dtype: DType, shape: Sequence[Dim], device: str) -> UOp:
+    """A `BUFFER` that equals no other, in the given shape."""
+    node = tensors.buffer(next(_numbers.counter), device, dtype, tensors.product(shape))
+    node.payload = contents
+    return tensors.reshape(node, shape)
+
+
+def unshaped(node: UOp) -> UOp:
+    while node.op is _RESHAPE:
+        node = node.src[0]
+    return node
+
+
+def duplicate(memory: Memory, device: Device) -> Memory:
+    copy = device.allocate(memory.nbytes)
+    if memory.nbytes:
+        device.queue.copy(copy, memory)
+    return copy

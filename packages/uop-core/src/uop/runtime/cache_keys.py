@@ -1,0 +1,40 @@
+"""What compiled code depends on beside its graph, and so what every key must hold."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from uop.ir.node import UOp
+from uop.ir.printers import to_table
+from uop.plugins import registry
+from uop.runtime.description import Description
+from uop.runtime.disk_cache import DiskCache, digest, open_cache
+from uop.settings import Options
+
+
+@lru_cache(maxsize=256)
+def code_options(options: Options) -> Options:
+    """The options that affect code, with the rest at their defaults. Passes see only these."""
+    return dataclasses.replace(options, threads=None, device=None, math="default", cache_dir=None)
+
+
+def disk_cache_for(options: Options) -> DiskCache | None:
+    """None while the compiler is being watched, since a hit would hide its work."""
+    if options.debug or options.verify or registry._index().observers:
+        return None
+    return open_cache(options.cache_dir)
+
+
+def disk_key(kind: str, nodes: Sequence[UOp], devices: Iterable[str], options: Options) -> str:
+    """A structural hash that is the same in every process. `devices` has one name for each node."""
+    names = list(devices)
+    machines = [_stable(registry.get_device(n).describe(options)) for n in dict.fromkeys(names)]
+    return digest(kind, to_table(nodes), names, machines, repr(options), registry.fingerprint())
+
+
+def _stable(description: Description) -> list[Any]:
+    values = (getattr(description, field.name) for field in dataclasses.fields(description))
+    return [sorted(map(repr, v)) if isinstance(v, frozenset) else repr(v) for v in values]

@@ -1,0 +1,240 @@
+"""A plan, the steps that it is made of, and their executor.
+
+A plan names buffers by slot and sizes by expression. All that belongs to one run is in a `Frame`,
+so any number of threads may execute a plan at once.
+"""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uop.dtypes import DType, Scalar
+from uop.ir.evaluate import compile_scalars
+from uop.ir.node import UOp
+from uop.runtime.device import Binary, Device, Invocation, Memory
+from uop.runtime.profile import ACTIVE, Record
+from uop.runtime.scalars import encoder, within_bounds
+from uop.settings import Options
+
+ALIGNMENT = 256
+
+DEVICES_IN_USE: dict[str, Device] = {}
+"""Those that a plan may have given work to."""
+
+
+@dataclass(slots=True)
+class Frame:
+    memories: list[Any]
+    """The `Memory` in each slot, or `None` before it is allocated."""
+    variables: dict[str, Scalar]
+    options: Options
+    has_written: bool = False
+    """Something that can write an input may have run."""
+
+
+class Step(ABC):
+    @abstractmethod
+    def perform(self, frame: Frame) -> Iterable[Step] | None:
+        """Do the step, and return any steps that must run before the next one."""
+
+
+class Plan(NamedTuple):
+    steps: tuple[Step, ...]
+    slots: int
+    """How many there are. The inputs come first."""
+    outputs: tuple[int, ...]
+    overwritten: tuple[int, ...] = ()
+    """The inputs that are written in place."""
+
+
+def execute(steps: Iterable[Step], frame: Frame) -> None:
+    stack = [iter(steps)]
+    while stack:
+        for step in stack[-1]:
+            if (inner := step.perform(frame)) is not None:
+                stack.append(iter(inner))
+                break
+        else:
+            stack.pop()
+
+
+class Allocate(Step):
+    """Gives slots their bytes: each kept one by itself, and the temporary ones in one arena."""
+
+    def __init__(
+        self, device: Device, kept: Mapping[int, UOp], temporary: Mapping[int, UOp]
+    ) -> None:
+        self.device, self.kept, self.temporary = device, kept, temporary
+        self._sizes: Callable[..., Any] = compile_scalars([*kept.values(), *temporary.values()])
+        DEVICES_IN_USE[device.name] = device
+
+    def perform(self, frame: Frame) -> None:
+        sizes = self._sizes(frame.variables)
+        for slot, size in zip(self.kept, sizes, strict=False):
+            frame.memories[slot] = self.device.allocate(size)
+        if not self.temporary:
+            return
+        sizes = sizes[len(self.kept) :]
+        padded = [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]
+        arena, offset = self.device.allocate(sum(padded)), 0
+        for slot, size, room in zip(self.temporary, sizes, padded, strict=True):
+            frame.memories[slot] = arena.view(offset, size)
+            offset += room
+
+
+class Kernel(NamedTuple):
+    binary: Binary
+    program: Any
+    """What `Device.load` made of the binary."""
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    buffers: tuple[int, ...]
+    scalars: tuple[UOp, ...]
+    flops: UOp
+    bytes_moved: UOp
+
+
+class Run(Step):
+    """Launches on one device, replayed in one call."""
+
+    def __init__(self, device: Device, launches: Sequence[Launch]) -> None:
+        self.device, self.launches = device, tuple(launches)
+        places: dict[UOp, int] = {}
+        invocations = []
+        for launch in launches:
+            scalars = tuple(places.setdefault(scalar, len(places)) for scalar in launch.scalars)
+            invocations.append(Invocation(launch.kernel.program, launch.buffers, scalars))
+        self._batch = device.prepare(invocations)
+        self._scalars = compile_scalars(list(places))
+        self._encoders = [encoder(scalar.dtype) for scalar in places]
+
+    def perform(self, frame: Frame) -> None:
+        values = self._scalars(frame.variables)
+        bits = [encode(value) for encode, value in zip(self._encoders, values, strict=True)]
+        times: list[float] | None = [] if frame.options.debug or ACTIVE.get() else None
+        had_written, frame.has_written = frame.has_written, True
+        try:
+            self.device.queue.submit(self._batch, frame.memories, bits, frame.options, times)
+        except MemoryError:
+            frame.has_written = had_written
+            raise
+        if times is not None:
+            self._record(frame, times)
+
+    @cached_property
+    def _costs(self) -> Callable[..., Any]:
+        return compile_scalars(
+            [n for call in self.launches for n in (call.flops, call.bytes_moved)]
+        )
+
+    def _record(self, frame: Frame, times: list[float]) -> None:
+        costs = self._costs(frame.variables)
+        for launch, time, flops, moved in zip(
+            self.launches, times, costs[::2], costs[1::2], strict=True
+        ):
+            name, source, _ = launch.kernel.binary
+            record = Record(name, self.device.name, time, flops, moved, source)
+            for profile in ACTIVE.get():
+                profile.launches.append(record)
+            if frame.options.debug:
+                rates = [amount / max(time, 1e-9) / 1e9 for amount in (flops, moved)]
+                print(
+                    f"launch {name:<32} {self.device.name:<8} {time * 1e6:10.1f} us "
+                    f"{rates[0]:8.1f} GFLOP/s {rates[1]:8.1f} GB/s",
+                    file=sys.stderr,
+                )
+
+
+@dataclass(frozen=True)
+class Copy(Step):
+    """From a slot to one of the same size, through the host if the devices differ."""
+
+    source_device: Device
+    source: int
+    target_device: Device
+    target: int
+
+    def perform(self, frame: Frame) -> None:
+        source, target = frame.memories[self.source], frame.memories[self.target]
+        if not source.nbytes:
+            return
+        if self.source_device is self.target_device:
+            self.target_device.queue.copy(target, source)
+            return
+        array = source.host_array()
+        if array is None:
+            array = np.empty(source.nbytes, np.uint8)
+            self.source_device.queue.read(array, source)
+        else:
+            self.source_device.queue.record().wait()
+        self.target_device.queue.write(target, array)
+
+
+def read_scalar(device: Device, memory: Memory, dtype: DType) -> Scalar:
+    """The one element of a memory, once it has been computed."""
+    array = np.empty(dtype.itemsize, np.uint8)
+    device.queue.read(array, memory)
+    value: Scalar = array.view(dtype.numpy).item()
+    return value
+
+
+@dataclass(frozen=True)
+class Read(Step):
+    """Sets a variable to the one element of a slot. Later sizes and conditions may use it."""
+
+    device: Device
+    slot: int
+    variable: UOp
+
+    def perform(self, frame: Frame) -> None:
+        value = read_scalar(self.device, frame.memories[self.slot], self.variable.dtype)
+        frame.variables[self.variable.arg.name] = within_bounds(self.variable, value)
+
+
+class Branch(Step):
+    def __init__(
+        self, condition: UOp, then: Sequence[Step], otherwise: Sequence[Step] = ()
+    ) -> None:
+        self._condition = compile_scalars([condition])
+        self._then, self._otherwise = then, otherwise
+
+    def perform(self, frame: Frame) -> Sequence[Step]:
+        return self._then if self._condition(frame.variables)[0] else self._otherwise
+
+
+class Loop(Step):
+    """Repeats its body while a condition holds. The variable `counter` counts the trips from 0."""
+
+    def __init__(self, counter: UOp, condition: UOp, body: Sequence[Step]) -> None:
+        self._counter, self._body = counter, body
+        self._condition = compile_scalars([condition])
+
+    def perform(self, frame: Frame) -> Iterator[Step]:
+        trips = frame.variables[self._counter.arg.name] = 0
+        while self._condition(frame.variables)[0]:
+            yield from self._body
+            trips += 1
+            frame.variables[self._counter.arg.name] = within_bounds(self._counter, trips)
+
+
+@dataclass(frozen=True)
+class HostCall(Step):
+    """Calls Python, as a collective does, with the memory in some slots once it is ready."""
+
+    device: Device
+    function: Callable[..., object]
+    slots: tuple[int, ...]
+
+    def perform(self, frame: Frame) -> None:
+        self.device.queue.record().wait()
+        frame.has_written = True
+        self.function(*[frame.memories[slot] for slot in self.slots])

@@ -1,0 +1,155 @@
+"""The mutable cell behind an array.
+
+A storage holds one version at a time, and a version is an immutable graph. Two storages may hold
+one `BUFFER`: it is overwritten only when nothing else names it. Shared storage is the exception.
+Its memory never moves, and no other storage ever holds it.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uop.dtypes import DType, as_dtype
+from uop.errors import ShapeError
+from uop.ir.evaluate import evaluate
+from uop.ir.node import Dim, UOp
+from uop.ir.ops import Ops
+from uop.plugins.registry import get_device
+from uop.runtime.buffers import OWNERSHIP, Contents, duplicate, new_buffer, unshaped
+from uop.runtime.capture import WRITES
+from uop.runtime.device import Memory
+from uop.runtime.planner import require_dtypes
+from uop.runtime.realization import realize
+from uop.settings import current_options
+
+_BUFFER = Ops.BUFFER
+
+
+class Storage:
+    __slots__ = ("__weakref__", "_version", "device", "pinned")
+
+    def __init__(self, version: UOp, device: str) -> None:
+        self.device = device
+        self.pinned: Memory | None = None
+        """The memory of a shared storage."""
+        self.version = version
+
+    @classmethod
+    def from_array(cls, array: NDArray[Any], device: str) -> Storage:
+        """A copy of the array."""
+        owner, dtype = get_device(device), as_dtype(array.dtype)
+        require_dtypes([dtype], owner.name, owner.describe(current_options()))
+        memory = owner.allocate(array.nbytes)
+        if array.nbytes:
+            owner.queue.write(memory, _bytes_of(np.ascontiguousarray(array, dtype.numpy)))
+        return cls.from_memory(memory, dtype, array.shape, owner.name)
+
+    @classmethod
+    def from_memory(
+        cls, memory: Memory, dtype: DType, shape: Sequence[int], device: str, shared: bool = False
+    ) -> Storage:
+        """Unless it is `shared`, the caller gives the memory up."""
+        _require_fit(memory, dtype, shape)
+        storage = cls(new_buffer(Contents(memory, shared), dtype, shape, device), device)
+        storage.pinned = memory if shared else None
+        return storage
+
+    @property
+    def version(self) -> UOp:
+        return self._version
+
+    @version.setter
+    def version(self, version: UOp) -> None:
+        if self.pinned is not None:
+            _require_fit(self.pinned, version.dtype, _concrete(version.shape))
+        self._link(version)
+        self._version = version
+
+    def exchange(self, expected: UOp, version: UOp) -> None:
+        """Replace a version by one of the same value, unless another thread has written since."""
+        self._link(version)
+        if self._version is expected:
+            self._version = version
+
+    def _link(self, version: UOp) -> None:
+        """Let whoever realizes a reader of this write find the storage, and update it as well."""
+        node = unshaped(version)
+        if node.op in WRITES:
+            others = [link for link in node.payload or () if link() not in (None, self)]
+            node.payload = [*others, weakref.ref(self)]
+
+    @property
+    def is_shared(self) -> bool:
+        return self.pinned is not None
+
+    @property
+    def is_realized(self) -> bool:
+        return self.can_hold(self._version)
+
+    def can_hold(self, version: UOp) -> bool:
+        """Whether a version is in memory that this storage may call its own."""
+        node = unshaped(version)
+        if node.op is not _BUFFER or (contents := node.payload) is None:
+            return False
+        return not contents.shared if self.pinned is None else contents.memory is self.pinned
+
+    def realized(self) -> UOp:
+        """The version, once it is a buffer."""
+        while not self.can_hold(version := self._version):
+            del version  # It would keep the inputs from being updated in place.
+            realize([self])
+        return version
+
+    def to_array(self) -> NDArray[Any]:
+        """A snapshot, in the version's shape. Raises any fault that the value depends on."""
+        version = self.realized()
+        memory = unshaped(version).payload.checked()
+        array = np.empty(_concrete(version.shape), version.dtype.numpy)
+        if array.nbytes:
+            get_device(self.device).queue.read(_bytes_of(array), memory)
+        return array
+
+    def share(self) -> Memory:
+        """Make the memory this storage's alone and pin it for good, for another library to use."""
+        unshaped(self.realized()).payload.checked()
+        with OWNERSHIP.held:
+            memory = self._pin() if self.pinned is None else self.pinned
+        get_device(self.device).queue.record().wait()
+        return memory
+
+    def _pin(self) -> Memory:
+        dtype, shape = self._version.dtype, self._version.shape
+        watch = weakref.ref(unshaped(self._version))
+        contents: Contents = unshaped(self._version).payload
+        # A node of its own on the same memory: if the old one dies, nothing else could read it.
+        self._version = new_buffer(contents, dtype, shape, self.device)
+        memory = contents.filled()
+        if watch() is not None or not contents.exclusive:
+            contents.exclusive = False  # Two nodes have it now, should the copy fail.
+            memory = duplicate(memory, get_device(self.device))
+        pinned = new_buffer(Contents(memory, shared=True), dtype, shape, self.device)
+        self._version, self.pinned = pinned, memory
+        return memory
+
+
+def _concrete(shape: Sequence[Dim]) -> list[int]:
+    return [int(evaluate(size, {})) if isinstance(size, UOp) else size for size in shape]
+
+
+def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _require_fit(memory: Memory, dtype: DType, shape: Sequence[int]) -> None:
+    needed = math.prod(shape) * dtype.itemsize
+    if needed != memory.nbytes:
+        raise ShapeError(
+            f"{dtype} of shape {tuple(shape)} takes {needed} bytes, "
+            f"but the memory has {memory.nbytes}"
+        )
