@@ -140,9 +140,10 @@ class Executable:
         return Job(found.program, values, inputs, self._origins, results, [], restore), passed
 
     def _buffers_of(self, arguments: Sequence[Storage], sizes: Mapping[Any, Any]) -> list[UOp]:
-        if lazy := [storage for storage in arguments if not storage.is_realized]:
-            realize(lazy)
-        buffers = [unshaped(storage.realized()) for storage in arguments]
+        buffers: list[Any] = [storage.buffer_of(storage.version) for storage in arguments]
+        if None in buffers:
+            realize(arguments)
+            buffers = [unshaped(storage.realized()) for storage in arguments]
         for buffer, (dtype, size, device) in zip(buffers, self._parameters, strict=True):
             if buffer.dtype is not dtype or buffer.shape[0] != size or buffer.arg.device != device:
                 _require_match(buffer, _Parameter(dtype, sizes.get(size, size), device))

@@ -37,14 +37,14 @@ class Pattern:
             len(nodes) + position if node.op is Ops.CONST else first.setdefault(node, position)
             for position, node in enumerate(nodes)
         ]
-        self._variables = [(position, *node.arg) for node, position in first.items()]
+        self._variables = [(position, node.arg) for node, position in first.items()]
 
     def match(self, numbers: Numbers) -> dict[str, Scalar] | None:
         """The value of each variable, if the numbers fit."""
         if tuple(map((numbers + self.nodes).__getitem__, self._equals)) != numbers:
             return None
         values = {}
-        for position, name, low, high in self._variables:
+        for position, (name, low, high) in self._variables:
             value = values[name] = numbers[position].arg
             if value < low or value > high:  # Written so that NaN fits.
                 return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from functools import cache
+from importlib.machinery import ModuleSpec
 
 from uop.ir.args import Origin
 
@@ -11,13 +11,12 @@ from uop.ir.args import Origin
 def user_origin() -> Origin:
     """The nearest frame outside uop's packages, or the outermost frame if there is none."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and _is_ours(frame.f_globals.get("__package__")):
+    while frame.f_back is not None and _is_ours(frame.f_globals.get("__spec__")):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
 
-@cache
-def _is_ours(package: str | None) -> bool:
+def _is_ours(module: ModuleSpec | None) -> bool:
     """By package, since a user's script may well be called `uop_demo.py`."""
-    top = (package or "").partition(".")[0]
+    top = ((module and module.parent) or "").partition(".")[0]
     return top == "uop" or top.startswith("uop_")

@@ -44,7 +44,7 @@ def _realize(storages: Sequence[Storage]) -> None:
 
 def _job_for(storages: Sequence[Storage], options: Options) -> Job | None:
     current = [(storage, storage.version) for storage in storages]
-    versions = {storage: version for storage, version in current if not storage.can_hold(version)}
+    versions = {s: version for s, version in current if s.buffer_of(version) is None}
     if not versions:
         return None
     capture = Capture([unshaped(version) for version in versions.values()])

@@ -27,8 +27,6 @@ def canonical_values(variables: Sequence[UOp], given: Mapping[str, Scalar]) -> d
             variable, value = node.src[0], node.src[1].arg
         elif node.arg.name in given:
             variable, value = node, given[node.arg.name]
-            if node.dtype.is_float:
-                value = node.dtype.convert(value)
         else:
             raise ValueError(f"the variable {node.arg.name!r} has no value")
         values[f"v{number}"] = within_bounds(variable, value)

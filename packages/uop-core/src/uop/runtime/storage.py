@@ -90,18 +90,19 @@ class Storage:
 
     @property
     def is_realized(self) -> bool:
-        return self.can_hold(self._version)
+        return self.buffer_of(self._version) is not None
 
-    def can_hold(self, version: UOp) -> bool:
-        """Whether a version is in memory that this storage may call its own."""
+    def buffer_of(self, version: UOp) -> UOp | None:
+        """A version's `BUFFER`, if it is one, in memory that this storage may call its own."""
         node = unshaped(version)
         if node.op is not _BUFFER or (contents := node.payload) is None:
-            return False
-        return not contents.shared if self.pinned is None else contents.memory is self.pinned
+            return None
+        is_own = not contents.shared if self.pinned is None else contents.memory is self.pinned
+        return node if is_own else None
 
     def realized(self) -> UOp:
         """The version, once it is a buffer."""
-        while not self.can_hold(version := self._version):
+        while self.buffer_of(version := self._version) is None:
             del version  # It would keep the inputs from being updated in place.
             realize([self])
         return version

@@ -1,0 +1,167 @@
+"""The memory and disk caches, and what a user can see of compiling."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from support.storages import stored, total
+from uop import dtypes
+from uop.errors import DTypeError, VerifyError
+from uop.ir import Ops, Stage, UOp
+from uop.plugins import Pass, hookimpl, registry
+from uop.runtime import disk_cache, kernels, programs
+from uop.runtime.memory_cache import MemoryCache
+from uop.runtime.profile import profile
+from uop.runtime.storage import Storage
+from uop.settings import options
+
+PROGRAM = """
+import json, sys
+import numpy as np
+from uop.ir import Ops, Transfer, UOp, tensors
+from uop.runtime.profile import profile
+from uop.runtime.storage import Storage
+
+with profile() as p:
+    sums = []
+    for size in range(2, 8):
+        x = Storage.from_array(np.arange(size, dtype=np.float32), "interp").version
+        moved = UOp(Ops.COPY, x.dtype, (x,), Transfer("interp", "cpu"))
+        sums.append(Storage(tensors.reduce(moved * 0.5, Ops.ADD, [0]), "cpu").to_array().item())
+print(json.dumps([sums, len(p.compiles) > 0, "uop_schedule.fusion" in sys.modules]))
+"""
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """Realizes one graph as a new process would, and counts its compiles."""
+
+    def count(**changes):
+        monkeypatch.setattr(programs, "_families", MemoryCache(8))
+        monkeypatch.setattr(kernels, "_binaries", MemoryCache(8))
+        with options(**{"cache_dir": tmp_path, "verify": False, **changes}), profile() as p:
+            assert Storage(stored([1, 2], "cpu").version * 3.0, "cpu").to_array().tolist() == [3, 6]
+        return len(p.compiles)
+
+    return count
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def test_another_process_neither_schedules_nor_compiles(tmp_path):
+    def run(seed):
+        changes = {"UOP_CACHE_DIR": str(tmp_path), "UOP_VERIFY": "0", "PYTHONHASHSEED": seed}
+        command = [sys.executable, "-c", PROGRAM]
+        return json.loads(subprocess.check_output(command, env=os.environ | changes))
+
+    sums = [size * (size - 1) / 4 for size in range(2, 8)]
+    assert run("1") == [sums, True, True]
+    assert run("2") == [sums, False, False]
+
+
+def test_keys_hold_the_options_that_affect_code(compiles):
+    assert [compiles(), compiles(threads=1, math="fast"), compiles(optimize=False)] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("changes", [{"verify": True}, {"debug": 1}, {"cache_dir": ""}])
+def test_a_disk_hit_does_not_hide_work_that_was_asked_for(compiles, changes):
+    assert [compiles(), compiles(**changes), compiles(**changes)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"\xee"])
+def test_a_damaged_entry_costs_one_compile(compiles, tmp_path, damage):
+    compiles()
+    for path in entries(tmp_path):
+        path.write_bytes(damage(path.read_bytes()))
+    assert [compiles(), compiles()] == [1, 0]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_compiles(compiles, tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    assert [compiles(), compiles(), entries(tmp_path)] == [1, 1, []]
+    (tmp_path / "file").touch()
+    assert compiles(cache_dir=tmp_path / "file") == 1
+
+
+def test_the_cache_is_private(compiles, tmp_path):
+    compiles()
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
+    entries(tmp_path)[0].parent.chmod(0o777)
+    assert compiles() == 1
+
+
+def test_the_disk_cache_is_bounded_and_leaves_other_files_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 20_000)
+    (tmp_path / "notes").write_text("mine")
+    cache = disk_cache.open_cache(str(tmp_path))
+    for number in range(100):
+        cache.store(f"key{number}", number, [b"\n" * 1000, b"end"])
+        assert sum(path.stat().st_size for path in entries(tmp_path)) <= 20_000
+    assert cache.load("key99") == (99, [b"\n" * 1000, b"end"])
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_the_memory_cache_forgets_what_was_used_least_recently():
+    cache = MemoryCache(2)
+    cache.add("a", 1), cache.add("b", 2), cache.get("a"), cache.add("c", 3)
+    assert [cache.get(key) for key in "abc"] == [1, None, 3]
+
+
+def test_profiles_nest_and_state_costs():
+    x = stored(np.ones(100), "cpu").version
+    with profile() as outer:
+        Storage(total(x), "cpu").to_array()
+        with profile() as inner:
+            Storage(x + x, "cpu").to_array()
+    (launch,) = inner.launches
+    assert (launch.flops, launch.bytes, launch.device) == (100, 800, "cpu")
+    assert launch.name in launch.source
+    assert outer.launches[-1] is launch is not outer.launches[0]
+
+
+def test_each_debug_level_prints_more(compiles, capsys):
+    for level, expected in enumerate([[], ["launch"], ["launch"], ["launch", "compiled"]]):
+        compiles(debug=level)
+        text = capsys.readouterr().err
+        assert [word for word in ("launch", "compiled", "after ") if word in text] == expected
+    compiles(debug=4)
+    assert "after build_loops" in capsys.readouterr().err
+
+
+def test_verify_names_the_pass_that_broke_the_graph():
+    def spoil(graph, context):
+        return UOp.sink(UOp(Ops.ADD, dtypes.int8, graph.src * 2))
+
+    class Plugin:
+        @hookimpl
+        def uop_passes(self):
+            return [Pass("spoil", Stage.TENSOR, spoil)]
+
+    with registry.plugged(Plugin()), pytest.raises(VerifyError, match="'spoil'"):
+        Storage(stored([1], "interp").version + 1.0, "interp").to_array()
+
+
+def test_a_dtype_that_the_device_lacks_is_refused(monkeypatch):
+    kind = type(registry.get_device("interp"))
+    describe = kind.describe
+
+    def narrower(self, options):
+        whole = describe(self, options)
+        return dataclasses.replace(whole, dtypes=whole.dtypes - {dtypes.float64})
+
+    monkeypatch.setattr(kind, "describe", narrower)
+    monkeypatch.setattr(programs, "_families", MemoryCache(8))
+    with pytest.raises(DTypeError, match="'interp' has no float64"):
+        stored([1], "interp", np.float64)
+    with pytest.raises(DTypeError, match="'interp' has no float64"):
+        Storage(stored([1], "interp").version.cast(dtypes.float64), "interp").to_array()
