@@ -1,0 +1,143 @@
+"""The mutable contents that a tensor and its views share.
+
+Outside `jit` a cell is a storage. During a trace every cell has a stand-in that belongs to the
+trace, so tracing never changes a storage, and a trace that fails loses nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from uop.errors import DeviceError, TraceError
+from uop.ir import Ops, UOp
+from uop.runtime import driver
+from uop.runtime.buffers import unshaped
+from uop.runtime.storage import Storage
+from uop_tensor.graphs.updates import HAS_MEMORY
+from uop_tensor.origin import user_line
+from uop_tensor.tracing.trace import ACTIVE, Trace
+
+MAX_DEPTH = 1000
+"""A chain of this many lazy operations is realized by itself."""
+
+
+class StoredCell:
+    __slots__ = ("depth", "device", "is_writable", "storage")
+
+    def __init__(self, storage: Storage, *, is_writable: bool = True) -> None:
+        self.storage = storage
+        self.device = storage.device
+        self.is_writable = is_writable
+        self.depth = 0
+
+    @property
+    def version(self) -> UOp:
+        return self.storage.version
+
+    @property
+    def is_shared(self) -> bool:
+        return self.storage.is_shared
+
+    def current(self) -> Cell:
+        """The cell that reads and writes go to: this one, or its stand-in during a trace."""
+        trace = ACTIVE.get()
+        if trace is None:
+            return self
+        trace.captured.add(self)
+        return self.stand_in(trace)
+
+    def stand_in(self, trace: Trace) -> TracedCell:
+        cell = trace.parameters.get(self)
+        if cell is None:
+            version = driver.placeholder(self.version.dtype, self.version.shape, self.device)
+            cell = trace.parameters[self] = TracedCell(version, self.device, trace)
+            cell.is_writable, cell.is_shared = self.is_writable, self.is_shared
+        return cell
+
+    def stored(self, action: str) -> StoredCell:
+        """This cell, for an action that needs its data."""
+        if ACTIVE.get() is not None:
+            raise _needs_data(action)
+        return self
+
+    def write(self, version: UOp, sources: Sequence[Cell]) -> None:
+        depth = _depth_after((self, *sources))
+        self.storage.version, self.depth = version, depth
+        if depth >= MAX_DEPTH:
+            driver.realize([self.storage])
+
+
+class TracedCell:
+    __slots__ = ("device", "first", "is_shared", "is_writable", "trace", "version")
+
+    def __init__(self, version: UOp, device: str, trace: Trace) -> None:
+        self.version = self.first = version
+        self.device = device
+        self.trace = trace
+        self.is_writable = True
+        self.is_shared = False
+
+    def current(self) -> Cell:
+        if ACTIVE.get() is not self.trace:
+            raise TraceError(
+                "this tensor was made while jit traced a function, and has no value outside that "
+                "trace. Return it from the function, or write it into a tensor from outside."
+            )
+        return self
+
+    def stored(self, action: str) -> StoredCell:
+        self.current()
+        raise _needs_data(action)
+
+    def write(self, version: UOp, sources: Sequence[Cell]) -> None:
+        self.version = version
+
+    def materialize(self) -> None:
+        if unshaped(self.version).op not in HAS_MEMORY:
+            self.version = UOp(Ops.CONTIGUOUS, self.version.dtype, (self.version,))
+
+
+Cell = StoredCell | TracedCell
+
+
+def _needs_data(action: str) -> TraceError:
+    file, line = user_line()
+    return TraceError(
+        f'{action} needs the data of a tensor, which jit does not have while it traces\n  File "'
+        f'{file}", line {line}\nChoose with uop.where, or return the tensor and read it outside.'
+    )
+
+
+def _depth_after(sources: Sequence[Cell]) -> int:
+    """Memory that another library may write counts as too deep, so that it is read at once."""
+    depth = 0
+    for cell in sources:
+        if isinstance(cell, StoredCell):
+            if cell.storage.is_shared:
+                return MAX_DEPTH
+            if cell.depth > depth and not cell.storage.is_realized:
+                depth = cell.depth
+    return depth + 1
+
+
+def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
+    """A cell for a value that was computed from `sources`."""
+    trace = ACTIVE.get()
+    if trace is not None:
+        return TracedCell(version, device, trace)
+    cell = StoredCell(Storage(version, device))
+    cell.depth = _depth_after(sources)
+    if cell.depth >= MAX_DEPTH:
+        driver.realize([cell.storage])
+    return cell
+
+
+def common_device(cells: Sequence[Cell]) -> str:
+    device = cells[0].device
+    for cell in cells:
+        if cell.device != device:
+            raise DeviceError(
+                f"the operands are on different devices, {device} and {cell.device}. "
+                f'Move one with .to("{device}").'
+            )
+    return device

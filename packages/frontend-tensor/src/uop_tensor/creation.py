@@ -1,0 +1,248 @@
+"""Functions that make tensors. Constants and ranges take no memory until they are realized."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from uop import dtypes
+from uop.dtypes import DType, Scalar
+from uop.errors import ShapeError
+from uop.ir import Ops, UOp, tensors
+from uop_tensor import dlpack, host, shapes
+from uop_tensor.graphs import joining
+from uop_tensor.graphs.arithmetic import build
+from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype, convert
+from uop_tensor.shapes import ShapeLike
+from uop_tensor.tensor import (
+    Tensor,
+    TensorLike,
+    as_tensor,
+    compute,
+    device_named,
+    from_cell,
+    from_graph,
+)
+from uop_tensor.tracing.symbols import Symbol
+from uop_tensor.tracing.trace import ACTIVE
+
+
+def _dtype(given: object, default: DType) -> DType:
+    return default if given is None else dtypes.as_dtype(given)
+
+
+def asarray(
+    obj: Any, /, dtype: object = None, *, device: str | None = None, copy: bool | None = None
+) -> Tensor:
+    """Copy the host's data, or with `copy=False` share its memory. A tensor is left as it is."""
+    wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    if isinstance(obj, Tensor):
+        result = obj.astype(wanted or obj.dtype, copy=False).to(device or obj.device)
+        if copy is False and result is not obj:
+            raise ValueError(
+                f"copy=False cannot turn {obj.dtype} on {obj.device} into {result.dtype} on "
+                f"{result.device}"
+            )
+        return result.copy() if copy else result
+    if copy is False:
+        return _share(obj, wanted, device_named(device))
+    if _holds_graphs(obj):
+        return _assemble(obj, wanted, device)
+    return as_tensor(obj, device, wanted)
+
+
+def _share(obj: Any, dtype: DType | None, device: str) -> Tensor:
+    try:
+        array = dlpack.to_array(obj) if hasattr(obj, "__dlpack__") else np.asarray(obj, copy=False)
+    except ValueError:
+        raise ValueError(f"copy=False cannot share the memory of a {type(obj).__name__}") from None
+    if not host.can_share(array):
+        raise ValueError("copy=False needs aligned elements in the machine's byte order")
+    if dtype is not None and dtype.numpy != array.dtype:
+        raise ValueError(f"copy=False cannot turn {array.dtype} into {dtype}")
+    return from_cell(*host.share_in(array, device))
+
+
+def _holds_graphs(obj: Any) -> bool:
+    """Whether nested lists hold tensors or symbols, whose values NumPy would have to read."""
+    pending = [obj] if isinstance(obj, list | tuple) else []
+    while pending:
+        items = pending.pop()
+        types = set(map(type, items))
+        if Tensor in types or (ACTIVE.get() and any(issubclass(t, Symbol) for t in types)):
+            return True
+        if list in types or tuple in types:
+            pending.extend(item for item in items if isinstance(item, list | tuple))
+    return False
+
+
+def _assemble(items: Any, dtype: DType | None, device: str | None) -> Tensor:
+    device = device or next((item.device for item in items if isinstance(item, Tensor)), None)
+    parts = [x if type(x) in WEAK_TYPES else asarray(x, dtype, device=device) for x in items]
+
+    def stack(*operands: Any) -> UOp:
+        common = dtype or common_dtype(operands)
+        return joining.stack([convert(x, common) for x in operands], 0)
+
+    if any(isinstance(part, Tensor) for part in parts):
+        return compute(stack, *parts)
+    return from_graph(stack(*parts), device)
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor over another library's memory, of any strides."""
+    if isinstance(x, Tensor):
+        return asarray(x, device=device, copy=copy)[...]
+    array = dlpack.to_array(x)
+    return asarray(array, device=device, copy=copy or (copy is None and not host.can_share(array)))
+
+
+def full(
+    shape: ShapeLike, fill_value: TensorLike, dtype: object = None, *, device: str | None = None
+) -> Tensor:
+    dims = shapes.parse_shape(shape, "full")
+    return asarray(fill_value, dtype, device=device)._map(shapes.stretch, dims, "full")
+
+
+def _filled(name: str, shape: ShapeLike, value: int, dtype: object, device: str | None) -> Tensor:
+    constant = UOp.const(value, _dtype(dtype, dtypes.float32))
+    return from_graph(tensors.expand(constant, shapes.parse_shape(shape, name)), device)
+
+
+def zeros(shape: ShapeLike, dtype: object = None, *, device: str | None = None) -> Tensor:
+    return _filled("zeros", shape, 0, dtype, device)
+
+
+def ones(shape: ShapeLike, dtype: object = None, *, device: str | None = None) -> Tensor:
+    return _filled("ones", shape, 1, dtype, device)
+
+
+def empty(shape: ShapeLike, dtype: object = None, *, device: str | None = None) -> Tensor:
+    return _filled("empty", shape, 0, dtype, device)
+
+
+def full_like(
+    x: TensorLike, /, fill_value: TensorLike, dtype: object = None, *, device: str | None = None
+) -> Tensor:
+    x = as_tensor(x)
+    return full(x.shape, fill_value, _dtype(dtype, x.dtype), device=device or x.device)
+
+
+def zeros_like(x: TensorLike, /, dtype: object = None, *, device: str | None = None) -> Tensor:
+    return full_like(x, 0, dtype, device=device)
+
+
+def ones_like(x: TensorLike, /, dtype: object = None, *, device: str | None = None) -> Tensor:
+    return full_like(x, 1, dtype, device=device)
+
+
+def empty_like(x: TensorLike, /, dtype: object = None, *, device: str | None = None) -> Tensor:
+    return full_like(x, 0, dtype, device=device)
+
+
+def _real(value: Any, name: str) -> Scalar:
+    number = value.item() if isinstance(value, np.generic | np.ndarray | Tensor) else value
+    if not isinstance(number, int | float):
+        raise TypeError(f"{name} takes real numbers, not {type(value).__name__} {value!r}")
+    return number
+
+
+def _progression(start: Scalar, step: Scalar, length: int, name: str) -> UOp:
+    """Exact for integers. Floats are computed in float64, and rounded once by the caller."""
+    line = tensors.iota(shapes.parse_shape(length, name)[0])
+    dtype = dtypes.float64 if isinstance(start + step, float) else dtypes.index
+    line = line.cast(dtype)
+    if isinstance(step, Symbol) or step != 1:
+        line = build(Ops.MUL, line, convert(step, dtype))
+    if isinstance(start, Symbol) or start != 0:
+        line = build(Ops.ADD, line, convert(start, dtype))
+    return line
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: object = None,
+    *,
+    device: str | None = None,
+) -> Tensor:
+    given = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (_real(value, "arange") for value in given)
+    if step == 0:
+        raise ValueError(f"arange cannot go from {start} to {stop} in steps of 0")
+    if isinstance(start + stop + step, float):
+        steps = (stop - start) / step
+        if not abs(steps) < math.inf:
+            raise ShapeError(f"arange from {start} to {stop} in steps of {step} has no length")
+        length, default = math.ceil(steps), dtypes.float32
+    else:
+        length, default = _ceiling_ratio(stop - start, step), dtypes.int64
+    line = _progression(start, step, max(length, 0), "arange")
+    return from_graph(line.cast(_dtype(dtype, default)), device)
+
+
+def _ceiling_ratio(a: Any, b: Any) -> Any:
+    return (a + b + (1 if b < 0 else -1)) // b
+
+
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: object = None,
+    device: str | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    start, stop = _real(start, "linspace") * 1.0, _real(stop, "linspace") * 1.0
+    num = shapes.integer(num, "the num of linspace")
+    line = _progression(start, (stop - start) / max(num - endpoint, 1), num, "linspace")
+    if endpoint and num > 1:
+        is_last = tensors.iota(line.shape[0]).eq(line.shape[0] - 1)
+        line = is_last.where(convert(stop, line.dtype), line)
+    result = _dtype(dtype, dtypes.float32)
+    return from_graph((build(Ops.FLOOR, line) if result.is_integer else line).cast(result), device)
+
+
+def _diagonals(shape: shapes.Shape) -> UOp:
+    """Each element's column minus its row."""
+    return shapes.coordinates(shape, len(shape) - 1) - shapes.coordinates(shape, len(shape) - 2)
+
+
+def _diagonal(k: int) -> UOp:
+    return convert(shapes.integer(k, "the diagonal k"), dtypes.index)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: object = None,
+    *,
+    device: str | None = None,
+) -> Tensor:
+    shape = shapes.parse_shape((n_rows, n_rows if n_cols is None else n_cols), "eye")
+    return from_graph(
+        _diagonals(shape).eq(_diagonal(k)).cast(_dtype(dtype, dtypes.float32)), device
+    )
+
+
+def _triangle(x: UOp, k: int, name: str) -> UOp:
+    if len(x.shape) < 2:
+        raise ShapeError(f"{name} needs at least two axes, not the shape {shapes.shown(x.shape)}")
+    diagonals = _diagonals(x.shape)
+    return (diagonals <= _diagonal(k) if name == "tril" else diagonals >= _diagonal(k)).where(x, 0)
+
+
+def tril(x: TensorLike, /, k: int = 0) -> Tensor:
+    return as_tensor(x)._map(_triangle, k, "tril")
+
+
+def triu(x: TensorLike, /, k: int = 0) -> Tensor:
+    return as_tensor(x)._map(_triangle, k, "triu")

@@ -1,0 +1,191 @@
+"""Elementwise functions, casts and bitcasts."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.errors import DTypeError
+from uop.ir import Ops, UOp
+from uop_tensor.graphs import arithmetic
+from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
+
+
+class Unary(Protocol):
+    def __call__(self, x: TensorLike, /) -> Tensor: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
+
+
+def _unary(name: str, op: Ops) -> Unary:
+    build = partial(arithmetic.unary, op)
+
+    def function(x: TensorLike, /) -> Tensor:
+        return as_tensor(x)._map(build)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _binary(name: str, op: Ops, *, swapped: bool = False) -> Binary:
+    build = partial(arithmetic.binary, op)
+
+    def function(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+        return compute(build, x2, x1) if swapped else compute(build, x1, x2)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+abs = _unary("abs", Ops.ABS)
+negative = _unary("negative", Ops.NEG)
+bitwise_invert = _unary("bitwise_invert", Ops.NOT)
+ceil = _unary("ceil", Ops.CEIL)
+floor = _unary("floor", Ops.FLOOR)
+round = _unary("round", Ops.ROUND)
+trunc = _unary("trunc", Ops.TRUNC)
+sqrt = _unary("sqrt", Ops.SQRT)
+exp = _unary("exp", Ops.EXP)
+exp2 = _unary("exp2", Ops.EXP2)
+log = _unary("log", Ops.LOG)
+log2 = _unary("log2", Ops.LOG2)
+sin = _unary("sin", Ops.SIN)
+cos = _unary("cos", Ops.COS)
+tanh = _unary("tanh", Ops.TANH)
+erf = _unary("erf", Ops.ERF)
+
+add = _binary("add", Ops.ADD)
+subtract = _binary("subtract", Ops.SUB)
+multiply = _binary("multiply", Ops.MUL)
+divide = _binary("divide", Ops.DIV)
+floor_divide = _binary("floor_divide", Ops.FLOORDIV)
+remainder = _binary("remainder", Ops.MOD)
+trunc_divide = _binary("trunc_divide", Ops.TRUNCDIV)
+fmod = _binary("fmod", Ops.REM)
+pow = _binary("pow", Ops.POW)
+maximum = _binary("maximum", Ops.MAX)
+minimum = _binary("minimum", Ops.MIN)
+bitwise_and = _binary("bitwise_and", Ops.AND)
+bitwise_or = _binary("bitwise_or", Ops.OR)
+bitwise_xor = _binary("bitwise_xor", Ops.XOR)
+bitwise_left_shift = _binary("bitwise_left_shift", Ops.SHL)
+bitwise_right_shift = _binary("bitwise_right_shift", Ops.SHR)
+equal = _binary("equal", Ops.EQ)
+not_equal = _binary("not_equal", Ops.NE)
+less = _binary("less", Ops.LT)
+less_equal = _binary("less_equal", Ops.LE)
+greater = _binary("greater", Ops.LT, swapped=True)
+greater_equal = _binary("greater_equal", Ops.LE, swapped=True)
+
+
+def _truth(x: TensorLike) -> TensorLike:
+    return x != 0 if type(x) in WEAK_TYPES else as_tensor(x).astype(dtypes.bool_, copy=False)
+
+
+def logical_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return bitwise_and(_truth(x1), _truth(x2))
+
+
+def logical_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return bitwise_or(_truth(x1), _truth(x2))
+
+
+def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return bitwise_xor(_truth(x1), _truth(x2))
+
+
+def logical_not(x: TensorLike, /) -> Tensor:
+    return bitwise_invert(_truth(x))
+
+
+def positive(x: TensorLike, /) -> Tensor:
+    return +as_tensor(x)
+
+
+def square(x: TensorLike, /) -> Tensor:
+    x = as_tensor(x)
+    return x.astype(dtypes.int8) if x.dtype.is_bool else x * x
+
+
+def reciprocal(x: TensorLike, /) -> Tensor:
+    return 1 / as_tensor(x)
+
+
+def sign(x: TensorLike, /) -> Tensor:
+    x = as_tensor(x)
+    if x.dtype.is_bool:
+        raise DTypeError("sign does not take bool")
+    rest = abs(x)  # 0 or NaN.
+    return where(x > 0, 1, rest if x.dtype.is_unsigned else where(x < 0, -1, rest))
+
+
+def signbit(x: TensorLike, /) -> Tensor:
+    return as_tensor(x)._map(arithmetic.sign_bit)
+
+
+def copysign(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return compute(arithmetic.copy_sign, x1, x2)
+
+
+def isnan(x: TensorLike, /) -> Tensor:
+    x = as_tensor(x)
+    return x.ne(x)
+
+
+def isinf(x: TensorLike, /) -> Tensor:
+    return abs(x) == math.inf
+
+
+def isfinite(x: TensorLike, /) -> Tensor:
+    return abs(x) < math.inf
+
+
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return compute(arithmetic.select, condition, x1, x2)
+
+
+def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+    x = as_tensor(x)
+    # A Python integer beyond the dtype's range limits nothing.
+    if min is not None and not (isinstance(min, int) and x.dtype.is_integer and min <= x.dtype.min):
+        x = maximum(x, min)
+    if max is not None and not (isinstance(max, int) and x.dtype.is_integer and max >= x.dtype.max):
+        x = minimum(x, max)
+    return x.copy()
+
+
+def astype(
+    x: TensorLike, dtype: object, /, *, copy: bool = True, device: str | None = None
+) -> Tensor:
+    x = as_tensor(x)
+    return x.astype(dtype, copy=copy).to(device or x.device)
+
+
+def bitcast(x: TensorLike, dtype: object, /) -> Tensor:
+    """The same bits, read as another dtype of the same width."""
+    x, target = as_tensor(x), dtypes.as_dtype(dtype)
+    if target.bits != x.dtype.bits or target.is_bool or x.dtype.is_bool:
+        raise DTypeError(
+            f"bitcast needs two numeric dtypes of one width, not {x.dtype} ({x.dtype.bits} bits) "
+            f"and {target} ({target.bits} bits)"
+        )
+    return x._map(UOp.bitcast, target)
+
+
+def result_type(*arrays_and_dtypes: object) -> DType:
+    if not arrays_and_dtypes:
+        raise ValueError("result_type needs at least one tensor, dtype or number")
+    return common_dtype(
+        x  # type: ignore[misc]
+        if type(x) in WEAK_TYPES
+        else dtypes.as_dtype(x.dtype if isinstance(x, Tensor | np.ndarray | np.generic) else x)
+        for x in arrays_and_dtypes
+    )

@@ -1,0 +1,1 @@
+"""What each operation means, as checks on its arguments and a graph. Nothing here is a Tensor."""

@@ -1,0 +1,88 @@
+"""Writes, as the next version of a storage. The old version keeps its value."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+from uop.dtypes import DType, Kind
+from uop.errors import DTypeError, ShapeError
+from uop.ir import Group, Ops, UOp, tensors
+from uop.runtime.buffers import unshaped
+from uop_tensor import views
+from uop_tensor.graphs.indexing import Picked
+from uop_tensor.graphs.promotion import Operand, convert
+from uop_tensor.shapes import Shape, common_size, number, shown, stretch
+from uop_tensor.views import View
+
+HAS_MEMORY = Group.UPDATE | {Ops.BUFFER, Ops.RESULT}
+_KINDS = (Kind.BOOL, Kind.UNSIGNED, Kind.SIGNED, Kind.FLOAT)
+
+
+def fit(value: Operand, dtype: DType, shape: Shape) -> UOp:
+    """What is assigned, in the target's dtype and either 0-d or in the target's shape."""
+    node = convert(value, dtype)
+    extra = len(node.shape) - len(shape)
+    if extra > 0 and all(number(size) == 1 for size in node.shape[:extra]):
+        node = tensors.reshape(node, node.shape[extra:])
+    return stretch(node, shape, "an assignment") if node.shape else node
+
+
+def require_in_place(target: UOp, result: UOp) -> None:
+    """As in NumPy, `a += b` may narrow its result, but not change its kind or broadcast `a`."""
+    if _KINDS.index(result.dtype.kind) > _KINDS.index(target.dtype.kind):
+        raise DTypeError(
+            f"an operation in place cannot store its {result.dtype} result in a tensor of "
+            f"{target.dtype}. Write a = a + b, or cast with astype."
+        )
+    if result.shape != target.shape and shown(result.shape) != shown(target.shape):
+        raise ShapeError(
+            f"an operation in place cannot store its result of shape {shown(result.shape)} in a "
+            f"tensor of shape {shown(target.shape)}"
+        )
+
+
+def assign(base: UOp, view: View, value: UOp) -> UOp:
+    positions = views.apply(tensors.positions_of(base), view)
+    if 0 in positions.shape:
+        return base
+    if unshaped(positions).op is Ops.IOTA:
+        # Nothing of the old value is left. It matters only as the memory to write into.
+        old = unshaped(base)
+        if old.op is Ops.ASSIGN and unshaped(old.src[1]).op is Ops.IOTA:
+            base = tensors.reshape(old.src[0], base.shape)
+        elif old.op not in HAS_MEMORY:
+            return tensors.reshape(tensors.expand(value, positions.shape), base.shape)
+    return tensors.assign(base, positions, value)
+
+
+def scatter(base: UOp, view: View, picked: Picked, value: Operand, *, is_shared: bool) -> UOp:
+    """The last write to a position wins."""
+    positions = picked.positions
+    new = fit(value, base.dtype, positions.shape)
+    if view:
+        positions = tensors.gather(views.apply(tensors.positions_of(base), view), positions)
+    if is_shared and picked.checks:
+        # Another library would see a write at a clamped position, and never the fault.
+        flags = [tensors.reduce(ok, Ops.AND, range(len(ok.shape))) for ok, _ in picked.checks]
+        new = functools.reduce(operator.and_, flags).where(new, tensors.gather(base, positions))
+    return picked.guard(tensors.scatter(base, positions, new))
+
+
+def masked(old: UOp, mask: UOp, value: Operand) -> UOp:
+    """`old`, with one value at each index of its leading axes where `mask` is true."""
+    rank = len(mask.shape)
+    if rank > len(old.shape) or None in map(common_size, mask.shape, old.shape):
+        raise IndexError(
+            f"a mask of shape {shown(mask.shape)} does not fit a tensor of shape {shown(old.shape)}"
+        )
+    rest = old.shape[rank:]
+    try:
+        new = fit(value, old.dtype, rest)
+    except ShapeError as error:
+        raise ShapeError(
+            f"{error}: a write through a boolean tensor gives every selected index the same value. "
+            "Use uop.where."
+        ) from None
+    mask = tensors.expand(tensors.reshape(mask, (*old.shape[:rank], *(1,) * len(rest))), old.shape)
+    return mask.where(tensors.expand(new, old.shape), old)

@@ -1,0 +1,85 @@
+"""The methods of a tensor that reduce it, in NumPy's spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Never, Self
+
+from uop.ir import Ops, UOp
+from uop_tensor.graphs import reductions
+from uop_tensor.shapes import Axes
+
+_SPELLINGS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
+
+
+def refuse(keywords: Mapping[str, object], name: str) -> None:
+    """Keywords that a function does not have. For PyTorch's, the error gives our spelling."""
+    for keyword, value in keywords.items():
+        hint = f" Use {_SPELLINGS[keyword]}={value!r}." if keyword in _SPELLINGS else ""
+        raise TypeError(f"{name} has no argument {keyword!r}.{hint}")
+
+
+class Reductions:
+    __slots__ = ()
+
+    def _map(self, build: Callable[..., UOp], *arguments: Any) -> Self:
+        """A new tensor, from this one's graph and arguments that are no tensors."""
+        raise NotImplementedError
+
+    def sum(
+        self, axis: Axes = None, dtype: object = None, *, keepdims: bool = False, **other: Never
+    ) -> Self:
+        refuse(other, "sum")
+        return self._map(reductions.total, Ops.ADD, axis, dtype, keepdims)
+
+    def prod(
+        self, axis: Axes = None, dtype: object = None, *, keepdims: bool = False, **other: Never
+    ) -> Self:
+        refuse(other, "prod")
+        return self._map(reductions.total, Ops.MUL, axis, dtype, keepdims)
+
+    def mean(
+        self, axis: Axes = None, dtype: object = None, *, keepdims: bool = False, **other: Never
+    ) -> Self:
+        refuse(other, "mean")
+        return self._map(reductions.mean, axis, dtype, keepdims)
+
+    def var(
+        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, **other: Never
+    ) -> Self:
+        refuse(other, "var")
+        return self._map(reductions.spread, axis, ddof, keepdims, False)
+
+    def std(
+        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, **other: Never
+    ) -> Self:
+        refuse(other, "std")
+        return self._map(reductions.spread, axis, ddof, keepdims, True)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
+        refuse(other, "max")
+        return self._map(reductions.extreme, Ops.MAX, axis, keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
+        refuse(other, "min")
+        return self._map(reductions.extreme, Ops.MIN, axis, keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False, **other: Never) -> Self:
+        refuse(other, "argmax")
+        return self._map(reductions.position_of_extreme, Ops.MAX, axis, keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False, **other: Never) -> Self:
+        refuse(other, "argmin")
+        return self._map(reductions.position_of_extreme, Ops.MIN, axis, keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
+        refuse(other, "any")
+        return self._map(reductions.truth, Ops.MAX, axis, keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
+        refuse(other, "all")
+        return self._map(reductions.truth, Ops.MIN, axis, keepdims)
+
+    def cumsum(self, axis: int | None = None, dtype: object = None, **other: Never) -> Self:
+        refuse(other, "cumsum")
+        return self._map(reductions.running_sum, axis, dtype, "cumsum")

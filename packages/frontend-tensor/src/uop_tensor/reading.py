@@ -1,0 +1,129 @@
+"""The methods of a tensor that compute it and hand its data to Python or to another library."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uop.errors import DTypeError, ShapeError
+from uop.ir import Ops
+from uop.plugins.registry import get_device
+from uop.runtime import driver
+from uop.runtime.storage import Storage
+from uop_tensor import dlpack, host, views
+from uop_tensor.cells import Cell, StoredCell
+from uop_tensor.shapes import Shape, shown
+from uop_tensor.tracing.trace import ACTIVE
+from uop_tensor.views import View
+
+
+class Reading:
+    __slots__ = ("_cell", "_view")
+    _cell: Cell
+    _view: View
+
+    @property
+    def _dims(self) -> Shape:
+        return self._view[-1].shape if self._view else self._cell.current().version.shape
+
+    def realize(self) -> Self:
+        """Compute the tensor now. Under `jit`, give it memory of its own."""
+        realize(self)
+        return self
+
+    def numpy(self) -> NDArray[Any]:
+        """A snapshot of the value."""
+        return self._read("numpy()")
+
+    def _read(self, action: str) -> NDArray[Any]:
+        cell = self._cell.stored(action)
+        if all(step.op is Ops.RESHAPE for step in self._view):
+            return cell.storage.to_array().reshape(shown(self._dims))
+        driver.realize([cell.storage])  # Or each of its views would compute it again.
+        return Storage(views.apply(cell.version, self._view), cell.device).to_array()
+
+    def _element(self, action: str) -> Any:
+        shape = shown(self._dims)
+        if any(size != 1 for size in shape):
+            hint = " Use .any() or .all()." if action.startswith("a truth") else ""
+            raise ShapeError(f"{action} needs a tensor of one element, not of shape {shape}.{hint}")
+        return self._read(action).item()
+
+    def item(self) -> Any:
+        return self._element("item()")
+
+    def tolist(self) -> Any:
+        return self._read("tolist()").tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._element("a truth value"))
+
+    def __int__(self) -> int:
+        return int(self._element("int()"))
+
+    def __float__(self) -> float:
+        return float(self._element("float()"))
+
+    def __index__(self) -> int:
+        dtype = self._cell.version.dtype
+        if not dtype.is_integer or self._dims:
+            raise DTypeError(
+                f"only a 0-d integer tensor is an integer, not {dtype} of shape {shown(self._dims)}"
+            )
+        return int(self._element("a size or the end of a slice"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            shared = host.share_out(self._cell.stored("numpy.asarray"), self._view)
+            return np.asarray(shared, dtype, copy=False)
+        return np.asarray(self._read("numpy.asarray"), dtype)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        cell = self._cell.stored("DLPack")
+        array = self.numpy() if copy else host.share_out(cell, self._view)
+        return dlpack.to_capsule(array, stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        if get_device(self._cell.device).allocate(0).host_array() is None:
+            raise BufferError(f"the host cannot address the memory of {self._cell.device}")
+        return dlpack.HOST
+
+    def __format__(self, spec: str) -> str:
+        return format(self._element("a format"), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        cell = self._cell
+        details = f"dtype={cell.version.dtype}, device={cell.device!r}"
+        if not isinstance(cell, StoredCell) or ACTIVE.get() is not None:
+            dims = self._view[-1].shape if self._view else cell.version.shape
+            sizes = ", ".join(str(size) if isinstance(size, int) else "?" for size in dims)
+            return f"Tensor(traced, shape=({sizes}), {details})"
+        array = self.numpy()
+        if array.size == 0 or array.size > np.get_printoptions()["threshold"]:
+            details = f"shape={array.shape}, {details}"
+        return f"Tensor({np.array2string(array, separator=', ', prefix='Tensor(')}, {details})"
+
+
+def realize(*tensors: Reading) -> None:
+    """Compute tensors together, so that they can share kernels."""
+    storages = []
+    for tensor in tensors:
+        if not isinstance(tensor, Reading):
+            raise TypeError(
+                f"realize takes tensors, each as an argument, not {type(tensor).__name__}"
+            )
+        cell = tensor._cell.current()
+        if isinstance(cell, StoredCell):
+            storages.append(cell.storage)
+        else:
+            cell.materialize()
+    driver.realize(storages)

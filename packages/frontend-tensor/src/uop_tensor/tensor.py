@@ -1,0 +1,366 @@
+"""The lazy tensor: a cell, which it shares with its views, and the view through which it sees it.
+
+An operation checks its arguments and builds a graph at once, and computes nothing. A write gives
+the cell a new version, so whatever was built before it keeps the old contents.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uop import dtypes
+from uop.dtypes import DType, Scalar
+from uop.errors import AxisError, ShapeError
+from uop.ir import Ops, Transfer, UOp, tensors
+from uop.ir.operators import Operators
+from uop.plugins.registry import get_device
+from uop_tensor import host, shapes, views
+from uop_tensor.cells import Cell, TracedCell, common_device, new_cell
+from uop_tensor.graphs import arithmetic, contraction, indexing, updates
+from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
+from uop_tensor.methods import Reductions
+from uop_tensor.reading import Reading
+from uop_tensor.shapes import Axes, ShapeLike, shown
+from uop_tensor.tracing.trace import ACTIVE
+from uop_tensor.views import Step, View
+
+_ARRAY_LIKE = (np.ndarray, np.generic, list, tuple, range, int, float)
+
+
+def _in_place(op: Ops) -> Callable[[Tensor, Any], Tensor]:
+    return lambda self, other: self._update(partial(arithmetic.binary, op), other)
+
+
+class Tensor(Operators, Reductions, Reading):
+    """An array whose value is computed when it is first needed. Make one with `uop.asarray`."""
+
+    __slots__ = ("__weakref__",)
+    __array_ufunc__ = None  # So that `ndarray + tensor` comes here, and stays lazy.
+    __hash__ = object.__hash__
+
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        raise TypeError("Tensor is not called directly. Use uop.asarray(data).")
+
+    @property
+    def uop(self) -> UOp:
+        """The graph of the current value."""
+        return views.apply(self._cell.current().version, self._view)
+
+    @property
+    def dtype(self) -> DType:
+        return self._cell.version.dtype
+
+    @property
+    def device(self) -> str:
+        return self._cell.device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shapes.numbers(self._dims)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._dims)
+
+    @property
+    def size(self) -> int:
+        return shapes.count(self._dims)
+
+    def __len__(self) -> int:
+        if not self._dims:
+            raise TypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return bool(self.eq(value).any())
+
+    def apply(self, op: Ops, *operands: Any) -> Tensor:
+        if len(operands) == 1:
+            return self._map(partial(arithmetic.unary, op))
+        return _operator(partial(arithmetic.binary, op), *operands)
+
+    def _map(self, build: Callable[..., UOp], *arguments: Any) -> Tensor:
+        cell = self._cell.current()
+        result = build(views.apply(cell.version, self._view), *arguments)
+        return from_cell(new_cell(result, cell.device, (cell,)))
+
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        return self.eq(other)
+
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
+        return self.ne(other)
+
+    def __pos__(self) -> Tensor:
+        return self.copy()
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return _operator(contraction.matmul, self, other)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return _operator(contraction.matmul, other, self)
+
+    # Conversions.
+
+    def astype(self, dtype: object, *, copy: bool = True) -> Tensor:
+        target = dtypes.as_dtype(dtype)
+        return self._map(UOp.cast, target) if copy or target is not self.dtype else self
+
+    def copy(self) -> Tensor:
+        return self._map(lambda x: x)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_tensor, (self.numpy(), self.device)
+
+    def to(self, device: str) -> Tensor:
+        """This tensor if it is on the device, and else a copy there."""
+        cell, target = self._cell.current(), device_named(device)
+        if target == cell.device:
+            return self
+        moved = UOp(Ops.COPY, self.dtype, (self.uop,), Transfer(cell.device, target))
+        return from_cell(new_cell(moved, target, (cell,)))
+
+    def contiguous(self) -> Tensor:
+        """A copy that the scheduler gives memory, instead of fusing it into its readers."""
+        return self._map(_hinted, Ops.CONTIGUOUS)
+
+    def fuse(self) -> Tensor:
+        """A copy that the scheduler computes again for each reader, instead of storing it."""
+        return self._map(_hinted, Ops.FUSE)
+
+    def detach(self) -> Tensor:
+        """A copy that passes no gradient."""
+        return self._map(_hinted, Ops.DETACH)
+
+    # Views.
+
+    def _moved(self, *steps: Step) -> Tensor:
+        cell, view = self._cell.current(), self._view + steps
+        if len(view) > views.MAX_STEPS and ACTIVE.get() is None:
+            view = views.shortened(cell.version.shape, view)
+        return from_cell(cell, view)
+
+    def reshape(self, *shape: ShapeLike, copy: bool | None = None) -> Tensor:
+        """A view wherever NumPy's would be one, and else a copy."""
+        new = shapes.parse_reshape(self._dims, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
+        if not copy and views.can_reshape(self._cell.current().version.shape, self._view, new):
+            return self._moved(Step(Ops.RESHAPE, new))
+        if copy is False:
+            raise ShapeError(f"this view of shape {self.shape} needs a copy to become {shown(new)}")
+        return self._map(tensors.reshape, new)
+
+    def flatten(self) -> Tensor:
+        return self._map(tensors.flatten)
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return self._moved(views.squeezed(self._dims, axis))
+
+    def transpose(self, *axes: ShapeLike) -> Tensor:
+        """Reorder the axes, or reverse them if none are given."""
+        if len(axes) == 2 and (self.ndim != 2 or axes not in ((1, 0), (-1, -2))):
+            raise AxisError(
+                f"transpose{axes} reorders all axes in NumPy and swaps two in PyTorch. Use "
+                "uop.permute_dims(x, axes), x.swapaxes(a, b), or x.mT for the last two."
+            )
+        order: Any = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if order is None else order
+        return self._moved(views.permuted(self._dims, order, "transpose"))
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        a, b = (shapes.parse_axis(axis, self._dims, "swapaxes") for axis in (axis1, axis2))
+        order = [{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)]
+        return self._moved(views.permuted(self._dims, order, "swapaxes"))
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        if self.ndim > 2:
+            raise ShapeError(
+                f".T is for matrices, not the shape {self.shape}. Use .mT or uop.permute_dims."
+            )
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:  # noqa: N802
+        if self.ndim < 2:
+            raise ShapeError(f".mT needs at least two axes, not the shape {self.shape}")
+        return self.swapaxes(-1, -2)
+
+    # Indexing and writes.
+
+    def _parse(self, key: Any) -> tuple[indexing.Key, indexing.Picked | None, list[Cell]]:
+        """What a key selects, and the cells that were read to know it."""
+        cells = [self._cell.current()]
+        items: list[Any] = []
+        for item in key if isinstance(key, tuple) else (key,):
+            if isinstance(item, Tensor):
+                cells.append(item._cell.current())
+                items.append(item.uop)
+            else:
+                items.extend(indexing.host_items(item))
+        device = common_device(cells)
+        parsed = indexing.parse_key(self._dims, items)
+        if not parsed.arrays:
+            return parsed, None, cells
+        trusted = [axis for axis, array in parsed.arrays.items() if not isinstance(array, UOp)]
+        arrays = parsed.arrays | {
+            i: host.copy_in(parsed.arrays[i], device).version for i in trusted
+        }
+        shape = parsed.view[-1].shape if parsed.view else self._dims
+        return parsed, indexing.pick(shape, arrays, parsed.place, trusted), cells
+
+    def __getitem__(self, key: Any) -> Tensor:
+        parsed, picked, cells = self._parse(key)
+        if picked is None and not parsed.is_element:
+            return self._moved(*parsed.view)
+        x = views.apply(self.uop, parsed.view)
+        x = x if picked is None else indexing.gather(x, picked)
+        return from_cell(new_cell(x, self.device, cells))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(value, Tensor) and type(value) not in WEAK_TYPES:
+            value = from_cell(host.copy_in(host.to_numpy(value, self.dtype), self.device))
+        if isinstance(key, Tensor) and key.dtype.is_bool:
+            self._update(updates.masked, key, value)
+            return
+        parsed, picked, cells = self._parse(key)
+        cell, view = self._writable(), self._view + parsed.view
+        if (
+            picked is None
+            and isinstance(value, Tensor)
+            and (value._cell, value._view) == (cell, view)
+        ):
+            return  # The second half of `x[key] += y`, whose first half has written through.
+        (new,), sources = _gather_operands([self._unaliased(value)], self.device)
+        cells += sources
+        common_device(cells)
+        if picked is None:
+            shape = view[-1].shape if view else cell.version.shape
+            version = updates.assign(cell.version, view, updates.fit(new, self.dtype, shape))
+        else:
+            version = updates.scatter(cell.version, view, picked, new, is_shared=cell.is_shared)
+        cell.write(version, cells)
+
+    def _writable(self) -> Cell:
+        cell = self._cell.current()
+        if views.is_broadcast(self._view):
+            raise ValueError(f"a broadcast view, here of shape {self.shape}, is read-only: copy it")
+        if not cell.is_writable:
+            raise ValueError(f"the array behind this tensor of shape {self.shape} is read-only")
+        return cell
+
+    def _unaliased(self, value: Any) -> Any:
+        """Two cells of shared memory may overlap, so one is read before the other changes."""
+        if isinstance(value, Tensor) and value._cell.is_shared and self._cell.is_shared:
+            return value if value._cell is self._cell else value.copy()
+        return value
+
+    def _update(self, build: Callable[..., UOp], *others: Any) -> Tensor:
+        cell = self._writable()
+        operands, cells = _gather_operands([self, *map(self._unaliased, others)], cell.device)
+        common_device(cells)
+        old, result = self.uop, build(*operands)
+        updates.require_in_place(old, result)
+        value = updates.fit(result, old.dtype, old.shape)
+        cell.write(updates.assign(cell.version, self._view, value), cells)
+        return self
+
+    __iadd__, __isub__, __imul__ = _in_place(Ops.ADD), _in_place(Ops.SUB), _in_place(Ops.MUL)
+    __itruediv__, __ifloordiv__ = _in_place(Ops.DIV), _in_place(Ops.FLOORDIV)
+    __imod__, __ipow__ = _in_place(Ops.MOD), _in_place(Ops.POW)
+    __iand__, __ior__, __ixor__ = _in_place(Ops.AND), _in_place(Ops.OR), _in_place(Ops.XOR)
+    __ilshift__, __irshift__ = _in_place(Ops.SHL), _in_place(Ops.SHR)
+
+    def __imatmul__(self, other: Any) -> Tensor:
+        return self._update(contraction.matmul, other)
+
+    # The protocol of `uop.runtime.arrays`.
+
+    def __uop_assign__(self, value: UOp) -> None:
+        cell = self._writable()
+        # A graph over the old version, which a kernel's result is, needs no write around it.
+        cell.write(updates.assign(cell.version, self._view, value) if self._view else value, ())
+
+    def __uop_wrap__(self, value: UOp) -> Tensor:
+        return self._map(lambda _: value)
+
+
+TensorLike = Tensor | NDArray[Any] | np.generic | Sequence[Any] | Scalar
+
+
+def _hinted(x: UOp, hint: Ops) -> UOp:
+    return UOp(hint, x.dtype, (x,))
+
+
+def device_named(device: str | None) -> str:
+    return get_device(device).name
+
+
+def from_cell(cell: Cell, view: View = ()) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._cell, tensor._view = cell, view
+    if type(cell) is TracedCell:
+        cell.trace.tensors.append(weakref.ref(tensor))
+    return tensor
+
+
+def from_graph(version: UOp, device: str | None) -> Tensor:
+    """A tensor whose graph reads no other tensor."""
+    return from_cell(new_cell(version, device_named(device)))
+
+
+def as_tensor(data: Any, device: str | None = None, dtype: DType | None = None) -> Tensor:
+    """A tensor as it is, or a copy of anything else on the device."""
+    if isinstance(data, Tensor):
+        return data
+    if type(data) in WEAK_TYPES:
+        return from_graph(convert(data, dtype or default_dtype(data)), device)
+    return from_cell(host.copy_in(host.to_numpy(data, dtype), device_named(device)))
+
+
+def _gather_operands(values: Sequence[Any], device: str | None) -> tuple[list[Operand], list[Cell]]:
+    """Graphs for tensors and arrays, with Python's numbers left weak, and the cells they read."""
+    operands: list[Operand] = []
+    cells = []
+    for value in values:
+        if type(value) in WEAK_TYPES:
+            operands.append(value)
+            continue
+        if type(value) is not Tensor:
+            near = (other.device for other in values if type(other) is Tensor)
+            tensor = as_tensor(value, device or next(near, None))
+        else:
+            tensor = value
+        cell = tensor._cell.current()
+        cells.append(cell)
+        operands.append(views.apply(cell.version, tensor._view) if tensor._view else cell.version)
+    return operands, cells
+
+
+def compute(build: Callable[..., UOp], *values: Any) -> Tensor:
+    """A new tensor, from the graphs of tensors, arrays and weak numbers."""
+    operands, cells = _gather_operands(values, None)
+    if not cells:
+        return compute(build, as_tensor(values[0]), *values[1:])
+    return from_cell(new_cell(build(*operands), common_device(cells), cells))
+
+
+def _operator(build: Callable[..., UOp], a: Any, b: Any) -> Any:
+    other = b if type(a) is Tensor else a
+    is_known = type(other) is Tensor or isinstance(other, _ARRAY_LIKE)
+    return compute(build, a, b) if is_known else NotImplemented

@@ -1,0 +1,108 @@
+"""`jit`: a function that is traced once for each signature, and replayed after that."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, ParamSpec, TypeVar, overload
+
+from uop.settings import current_options
+from uop_tensor.tracing import trees
+from uop_tensor.tracing.arguments import Arguments
+from uop_tensor.tracing.recording import Recording
+from uop_tensor.tracing.symbols import forced
+from uop_tensor.tracing.trace import ACTIVE
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Static = int | str | Iterable[int | str]
+
+MAX_SIGNATURES = 64
+MAX_RECORDINGS = 32
+"""For one signature. They differ in their guards, and are tried in turn."""
+
+
+@overload
+def jit(function: Callable[P, R], /, static: Static = ()) -> Callable[P, R]: ...
+@overload
+def jit(*, static: Static = ()) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def jit(function: Any = None, /, static: Static = ()) -> Any:
+    """Trace `function` at its first call with each signature, and replay the compiled trace after.
+
+    Numeric arguments are symbols, except those whose position or name is in `static`.
+    """
+    if function is None:
+        return functools.partial(jit, static=static)
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not {type(function).__name__}")
+    names = _static_names(function, static)
+    cache: dict[Hashable, tuple[Recording, ...]] = {}
+
+    @functools.wraps(function, updated=())
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten((args, kwargs))
+        fixed = _static_leaves(args, kwargs, names) if names else []
+        if ACTIVE.get() is not None:
+            if fixed:
+                leaves = [forced(x) if n in fixed else x for n, x in enumerate(leaves)]
+                args, kwargs = trees.unflatten(leaves, structure)
+            return function(*args, **kwargs)
+
+        arguments = Arguments(leaves, fixed)
+        key = (structure, arguments.signature, current_options())
+        recordings = cache.pop(key, ())  # It goes back in at the end, as the most recent.
+        try:
+            for recording in recordings:
+                if (values := recording.scalars_for(arguments)) is not None:
+                    break
+            else:
+                recording = Recording(function, arguments, structure)
+                values = recording.scalars_for(arguments)
+                recordings = (recording, *recordings[: MAX_RECORDINGS - 1])
+        finally:
+            cache[key] = recordings
+            if len(cache) > MAX_SIGNATURES:
+                cache.pop(list(cache)[0], None)  # noqa: RUF015 (an iterator would race other threads)
+        assert values is not None
+        if recording.writes_overlapping_memory(arguments):
+            return function(*args, **kwargs)
+        return recording.replay(arguments, values)
+
+    return traced
+
+
+def _static_names(function: Callable[..., Any], static: Static) -> frozenset[int | str]:
+    """Each static parameter by both its position and its name, since a call may use either."""
+    given = [static] if isinstance(static, int | str) else list(static)
+    if not given:
+        return frozenset()
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    kinds = {p.kind for p in parameters}
+    names = set(given)
+    for item in given:
+        if item in positional:
+            names.add(positional.index(str(item)))
+        elif isinstance(item, int) and 0 <= item < len(positional):
+            names.add(positional[item])
+        elif not (
+            any(p.name == item for p in parameters)
+            or (isinstance(item, str) and inspect.Parameter.VAR_KEYWORD in kinds)
+            or (isinstance(item, int) and item >= 0 and inspect.Parameter.VAR_POSITIONAL in kinds)
+        ):
+            listed = ", ".join(p.name for p in parameters)
+            raise TypeError(f"static names {item!r}, but the function's parameters are ({listed})")
+    return frozenset(names)
+
+
+def _static_leaves(
+    args: tuple[Any, ...], kwargs: dict[str, Any], names: frozenset[int | str]
+) -> list[int]:
+    positions: list[int] = []
+    start = 0
+    for name, value in (*enumerate(args), *kwargs.items()):
+        stop = start + len(trees.flatten(value)[0])
+        positions.extend(range(start, stop) if name in names else ())
+        start = stop
+    return positions

@@ -1,0 +1,194 @@
+"""One trace of a function, and its replay on other arguments.
+
+The trace's parameters are the arguments' cells and then the captured ones. Its outputs are the new
+versions of the parameters that were written, and then the cells that the results are views of.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uop.dtypes import Scalar
+from uop.errors import TraceError
+from uop.ir import UOp
+from uop.ir.evaluate import compile_scalars
+from uop.runtime.driver import Executable
+from uop_tensor import views
+from uop_tensor.cells import Cell, StoredCell
+from uop_tensor.tensor import Tensor, from_cell
+from uop_tensor.tracing import trees
+from uop_tensor.tracing.arguments import Arguments
+from uop_tensor.tracing.scalars import variable_name
+from uop_tensor.tracing.symbols import Symbol
+from uop_tensor.tracing.trace import ACTIVE, Trace
+from uop_tensor.views import View
+
+
+class _Argument(NamedTuple):
+    """A result that is an argument itself."""
+
+    position: int
+
+
+class _Viewed(NamedTuple):
+    """A result that is a view of a cell: a parameter, or after those, a new one."""
+
+    slot: int
+    view: View
+
+
+class _Number(NamedTuple):
+    node: UOp
+
+
+class _Frozen(NamedTuple):
+    value: Any
+
+
+_Result = _Argument | _Viewed | _Number | _Frozen
+
+
+class Recording:
+    def __init__(
+        self, function: Callable[..., Any], arguments: Arguments, structure: trees.Structure
+    ) -> None:
+        trace = Trace()
+        name = getattr(function, "__qualname__", type(function).__name__)
+        outputs, devices = self._record(function, name, arguments, structure, trace)
+        _require_no_survivors(trace, name)
+        self._names = [variable_name(number) for number in range(len(arguments.numbers))]
+        self._holds = trace.scalars.checker()
+        self._captured = list(trace.parameters)[len(arguments.cells) :]
+        self._captured_storages = [cell.storage for cell in self._captured]
+        self._reached = frozenset(trace.captured)
+        self._aliases = [cell if cell in trace.captured else None for cell in arguments.cells]
+        """For each cell among the arguments: itself, if the function also reached it otherwise."""
+        placeholders = [cell.first for cell in trace.parameters.values()]
+        self._executable = Executable(outputs, devices, placeholders)
+        self._new = len(outputs) - len(self._written)
+
+        nodes = [result.node for result in self._results if isinstance(result, _Number)]
+        steps = [step for r in self._results if isinstance(r, _Viewed) for step in r.view]
+        nodes += [dim for s in steps for dim in (*s.shape, *s.offsets) if isinstance(dim, UOp)]
+        self._nodes = list(dict.fromkeys(nodes))
+        self._evaluate = compile_scalars(self._nodes)
+
+    def _record(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        arguments: Arguments,
+        structure: trees.Structure,
+        trace: Trace,
+    ) -> tuple[list[UOp], list[str]]:
+        """Run the function, and give each output and its device. No tensor of it is kept."""
+        stand_ins = arguments.stand_ins(trace)
+        args, kwargs = trees.unflatten(stand_ins, structure)
+        token = ACTIVE.set(trace)
+        try:
+            leaves, self._structure = trees.flatten(function(*args, **kwargs))
+            cells = [leaf._cell.current() for leaf in leaves if type(leaf) is Tensor]
+        finally:
+            ACTIVE.reset(token)
+        after, shape_after = trees.flatten((args, kwargs))
+        if shape_after != structure or any(
+            a is not b for a, b in zip(after, stand_ins, strict=True)
+        ):
+            raise TraceError(
+                f"{name} changed a list, dict or dataclass that it was given, which jit cannot do "
+                "for the caller. Write into the tensor (x[...] = value), or return the new value."
+            )
+
+        parameters = list(trace.parameters.values())
+        self._written = [n for n, cell in enumerate(parameters) if cell.version is not cell.first]
+        outputs = [parameters[slot].version for slot in self._written]
+        devices = [parameters[slot].device for slot in self._written]
+        slots: dict[Cell, int] = {cell: slot for slot, cell in enumerate(parameters)}
+        positions = {id(leaf): position for position, leaf in enumerate(stand_ins)}
+        self._results: list[_Result] = []
+        for leaf in leaves:
+            if type(leaf) is not Tensor:
+                is_traced = isinstance(leaf, Symbol) and leaf.scalars is trace.scalars
+                self._results.append(_Number(leaf.node) if is_traced else _Frozen(leaf))
+                continue
+            if id(leaf) in positions:
+                self._results.append(_Argument(positions[id(leaf)]))
+                continue
+            cell = trace.parameters.get(leaf._cell, leaf._cell)  # type: ignore[arg-type]
+            view = leaf._view
+            if cell not in slots:
+                slots[cell] = len(slots)
+                version = cell.version
+                if view and cells.count(cell) == 1 and not views.is_broadcast(view):
+                    # Nothing else can see the rest of the cell, so it is never computed.
+                    version, view = views.apply(version, view), ()
+                outputs.append(version)
+                devices.append(cell.device)
+            self._results.append(_Viewed(slots[cell], view))
+        return outputs, devices
+
+    def scalars_for(self, arguments: Arguments) -> dict[str, Scalar] | None:
+        """The value of each variable, or `None` if this trace does not hold for the arguments."""
+        for cell, alias in zip(arguments.cells, self._aliases, strict=True):
+            if (cell if cell in self._reached else None) is not alias:
+                return None
+        values = dict(zip(self._names, arguments.numbers, strict=True))
+        return values if self._holds(values) else None
+
+    def writes_overlapping_memory(self, arguments: Arguments) -> bool:
+        """Whether a write would change another parameter, through memory that both share."""
+        if not self._written:
+            return False
+        cells = [*arguments.cells, *self._captured]
+        for written in (cells[slot] for slot in self._written if cells[slot].is_shared):
+            for other in cells:
+                if other is not written and other.is_shared:
+                    first, second = (cell.storage.share().host_array() for cell in (written, other))
+                    if np.may_share_memory(first, second):
+                        return True
+        return False
+
+    def replay(self, arguments: Arguments, values: dict[str, Scalar]) -> Any:
+        storages = [cell.storage for cell in arguments.cells] + self._captured_storages
+        targets = [*(storages[slot] for slot in self._written), *(None,) * self._new]
+        made = self._executable.run(storages, values, targets)[len(self._written) :]
+        cells = [*arguments.cells, *self._captured, *map(StoredCell, made)]
+        numbers: dict[Any, Any] = dict(zip(self._nodes, self._evaluate(values), strict=True))
+        leaves = []
+        for result in self._results:
+            if isinstance(result, _Viewed):
+                view = _with_numbers(result.view, numbers) if numbers else result.view
+                leaves.append(from_cell(cells[result.slot], view))
+            elif isinstance(result, _Argument):
+                leaves.append(arguments.leaves[result.position])
+            else:
+                leaves.append(numbers[result.node] if isinstance(result, _Number) else result.value)
+        return trees.unflatten(leaves, self._structure)
+
+
+def _with_numbers(view: View, numbers: dict[Any, Any]) -> View:
+    return tuple(
+        step._replace(
+            shape=tuple([numbers.get(dim, dim) for dim in step.shape]),
+            offsets=tuple([numbers.get(dim, dim) for dim in step.offsets]),
+        )
+        for step in view
+    )
+
+
+def _require_no_survivors(trace: Trace, name: str) -> None:
+    """A tensor of the trace that is still alive was stored somewhere, which no replay would do."""
+    if any(tensor() is not None for tensor in trace.tensors):
+        gc.collect()  # It may only be garbage in a cycle.
+    for tensor in (reference() for reference in trace.tensors):
+        if tensor is not None:
+            raise TraceError(
+                f"{name} kept a tensor that it made, {tensor!r}, in an attribute, a global or an "
+                "object that jit cannot return. A replay would not do that again. Write into the "
+                "old tensor (state[...] = value, state += value), or return the new one in a "
+                "tuple, list, dict or dataclass."
+            )

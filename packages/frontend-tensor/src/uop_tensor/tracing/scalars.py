@@ -1,0 +1,110 @@
+"""The numbers of a trace: its variables, how each is computed, and what was assumed of them.
+
+Integer arithmetic that cannot overflow stays in the graph, where the algebra can see it. All other
+arithmetic is repeated by Python at each replay, so it means exactly what it means without `jit`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+from uop import dtypes
+from uop.dtypes import DType, Scalar
+from uop.ir import Ops, UOp
+from uop.ir.evaluate import compile_scalars, evaluate
+
+
+class Kind(NamedTuple):
+    """The numbers that one variable stands for."""
+
+    dtype: DType
+    low: int | None = None
+    high: int | None = None
+
+
+# Narrow bounds settle most comparisons, and show that a product of two sizes cannot overflow.
+_NATURAL = Kind(dtypes.index, 0, 2**31 - 1)
+_NEGATIVE = Kind(dtypes.index, -(2**31), -1)
+_WIDE = Kind(dtypes.index)
+_FLOAT = Kind(dtypes.float64)
+
+
+def kind_of(value: Any) -> Hashable:
+    """A `Kind` if a variable can hold the value. Any other value is a kind of its own."""
+    if type(value) is float:
+        return _FLOAT
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return _NATURAL if 0 <= value < 2**31 else _NEGATIVE if -(2**31) <= value < 0 else _WIDE
+    return type(value), value
+
+
+def variable_name(number: int) -> str:
+    """Variables are numbered in the order that a trace makes them."""
+    return f"traced{number}"
+
+
+class _Derivation(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    operands: Callable[[Mapping[str, Scalar]], tuple[Scalar, ...]]
+    kind: Hashable
+
+
+class Scalars:
+    def __init__(self) -> None:
+        self._values: dict[str, Scalar] = {}
+        self._guards: dict[UOp, Scalar] = {}
+        self._derivations: list[_Derivation] = []
+        self._derived: dict[Hashable, Any] = {}
+
+    def variable(self, value: Scalar, kind: Kind) -> UOp:
+        name = variable_name(len(self._values))
+        self._values[name] = value
+        return UOp.variable(name, kind.low, kind.high, kind.dtype)
+
+    def peek(self, node: UOp) -> Any:
+        """The value during this trace. Nothing that is traced may depend on it."""
+        return node.arg if node.op is Ops.CONST else evaluate(node, self._values)
+
+    def guard(self, node: UOp) -> Any:
+        """The value of an integer or a condition, which every replay must give it too."""
+        value = self.peek(node)
+        if node.bounds.low != node.bounds.high:
+            self._guards[node] = value
+        return value
+
+    def derive(
+        self, function: Callable[..., Any], *operands: UOp, dtype: DType | None = None
+    ) -> Any:
+        """A variable for what `function` returns, or the guarded value if none can hold it."""
+        key = (function, operands)
+        if key not in self._derived:
+            value = function(*map(self.peek, operands))
+            kind = kind_of(value)
+            name = ""
+            if isinstance(kind, Kind):
+                value = self.variable(value, kind if dtype is None else Kind(dtype))
+                name = value.arg.name
+            self._derivations.append(_Derivation(name, function, compile_scalars(operands), kind))
+            self._derived[key] = value
+        return self._derived[key]
+
+    def checker(self) -> Callable[[dict[str, Scalar]], bool]:
+        """A function that adds the derived variables to the given ones, and tests the guards."""
+        derivations = tuple(self._derivations)
+        guards, expected = compile_scalars(list(self._guards)), tuple(self._guards.values())
+
+        def holds(values: dict[str, Scalar]) -> bool:
+            for name, function, operands, kind in derivations:
+                try:
+                    value = function(*operands(values))
+                except (ArithmeticError, ValueError):
+                    return False  # A new trace raises it again, on the user's line.
+                if kind_of(value) != kind:
+                    return False
+                if name:
+                    values[name] = value
+            return guards(values) == expected
+
+        return holds

@@ -1,0 +1,27 @@
+"""The state of the trace that this thread or task is recording, if any."""
+
+from __future__ import annotations
+
+import weakref
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from uop_tensor.tracing.scalars import Scalars
+
+if TYPE_CHECKING:
+    from uop_tensor.cells import StoredCell, TracedCell
+    from uop_tensor.tensor import Tensor
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.scalars = Scalars()
+        self.parameters: dict[StoredCell, TracedCell] = {}
+        """What stands for each cell from outside, in the order that they were first touched."""
+        self.captured: set[StoredCell] = set()
+        """The cells that the function reached without an argument."""
+        self.tensors: list[weakref.ref[Tensor]] = []
+        """Every tensor that was made during the trace."""
+
+
+ACTIVE: ContextVar[Trace | None] = ContextVar("uop_tensor.trace", default=None)
