@@ -1,5 +1,6 @@
 """The IR: one node type at three levels, with rewriting, verification and printing."""
 
+from uop.ir.algebra import simplify
 from uop.ir.args import (
     Allocation,
     Axis,
@@ -18,10 +19,13 @@ from uop.ir.args import (
     Transfer,
     Variable,
 )
+from uop.ir.evaluate import evaluate
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.pattern import PatternMatcher, UPat
+from uop.ir.printers import listing, load_pyrender, pretty, pyrender, render
 from uop.ir.rewrite import graph_rewrite, substitute, transform
+from uop.ir.spec import verify
 
 __all__ = [
     "Allocation",
@@ -46,7 +50,15 @@ __all__ = [
     "UOp",
     "UPat",
     "Variable",
+    "evaluate",
     "graph_rewrite",
+    "listing",
+    "load_pyrender",
+    "pretty",
+    "pyrender",
+    "render",
+    "simplify",
     "substitute",
     "transform",
+    "verify",
 ]

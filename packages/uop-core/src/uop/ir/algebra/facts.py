@@ -1,0 +1,134 @@
+"""Proofs of inequalities between indices.
+
+A proof starts from the bounds of each atom. It also knows that a range is less than its size, that
+the size is at least 1 inside the range, and what divisions, minima and maxima are limited by. It
+may fail for a claim that is true, and it stores nothing on a node.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from uop.ir.algebra.order import rank
+from uop.ir.algebra.polynomial import MAX_DEGREE, ZERO, Polynomial, without
+from uop.ir.node import UOp
+from uop.ir.ops import Ops
+
+MAX_ATTEMPTS = 24
+_LIMITED = frozenset({Ops.RANGE, Ops.MOD, Ops.FLOORDIV, Ops.MIN, Ops.MAX})
+
+
+class Facts:
+    """What holds wherever `node` is evaluated, given that each of `assumed` is at most 0."""
+
+    def __init__(self, node: UOp, assumed: Sequence[Polynomial] = ()) -> None:
+        self._node, self._assumed = node, assumed
+
+    @cached_property
+    def sizes(self) -> list[Polynomial]:
+        """The symbolic sizes of the ranges around the node. Each is positive."""
+        ranges = sorted((x for x in self._node.scopes if x.op is Ops.RANGE), key=rank)
+        sizes = [Polynomial.of(x.src[0]) for x in ranges if x.src[0].op is not Ops.CONST]
+        return [size for size in sizes if not size.is_constant]
+
+    def is_positive(self, p: Polynomial) -> bool:
+        """By its bounds, as a factor of a size, or as a product of sizes."""
+        low, _ = p.span()
+        if low > 0 or p.is_constant:
+            return low > 0
+        if low == 0 and any(not divmod(size, p)[1] for size in self.sizes):
+            return True
+        for size in self.sizes:
+            for _ in range(MAX_DEGREE):
+                quotient, rest = divmod(p, size)
+                if rest:
+                    break
+                p = quotient
+        return p.span()[0] > 0
+
+    def is_plain(self, p: Polynomial) -> bool:
+        """Whether the span of `p` is all that a proof could learn."""
+        return not self._assumed and not _limited_atoms(p)
+
+    def is_less(self, a: Polynomial, b: Polynomial) -> bool:
+        return self.is_at_most(a + 1, b)
+
+    def is_below(self, x: Polynomial, limit: Polynomial) -> bool:
+        """`0 <= x < limit`."""
+        return self.is_at_most(ZERO, x) and self.is_less(x, limit)
+
+    def is_at_most(self, a: Polynomial, b: Polynomial) -> bool:
+        # Each goal is a polynomial that settles the claim if it is at most 0.
+        goals = deque([a - b])
+        for _ in range(MAX_ATTEMPTS):
+            if not goals:
+                break
+            goal = goals.popleft()
+            low, high = goal.span()
+            if high <= 0:
+                return True
+            if low <= 0:
+                goals.extend(self._apply_assumptions(goal))
+                goals.extend(self._eliminate_an_atom(goal))
+        return False
+
+    def _apply_assumptions(self, goal: Polynomial) -> Iterator[Polynomial]:
+        """Subtract the multiple of an assumption that cancels a term."""
+        for assumption in self._assumed:
+            for monomial, known in assumption:
+                wanted = goal.terms.get(monomial, 0)
+                if monomial and wanted * known > 0:
+                    # An integer is at most 0 if its multiple by k is less than k.
+                    yield goal * abs(known) - (abs(known) - 1) - assumption * abs(wanted)
+                    break
+
+    def _eliminate_an_atom(self, goal: Polynomial) -> list[Polynomial]:
+        """Put the worst case in place of the innermost atom that has a symbolic limit."""
+        for atom in sorted(_limited_atoms(goal), key=rank, reverse=True):
+            factor = Polynomial(
+                {
+                    rest: k
+                    for monomial, k in goal
+                    if (rest := without(monomial, (atom,))) is not None
+                }
+            )
+            low, high = factor.span()
+            rising = low >= 0 or self.is_positive(factor)
+            if rising or high <= 0 or self.is_positive(-factor):
+                others = goal - factor * Polynomial.atom(atom)
+                if goals := self._worst_cases(atom, factor, others, rising):
+                    return goals
+        return []
+
+    def _worst_cases(
+        self, atom: UOp, factor: Polynomial, others: Polynomial, rising: bool
+    ) -> list[Polynomial]:
+        """Goals that each imply `factor * atom + others <= 0`. If `rising`, `factor >= 0`."""
+        last = Polynomial.of(atom.src[-1])
+        if atom.op is Ops.MIN or atom.op is Ops.MAX:
+            limits = [Polynomial.of(atom.src[0]), last] if rising == (atom.op is Ops.MIN) else []
+            return [factor * limit + others for limit in limits]
+        if atom.op is not Ops.RANGE and not self.is_positive(last):
+            return []
+        if atom.op is not Ops.FLOORDIV:
+            return [factor * (last - 1) + others if rising else others]
+        # x - (d - 1) <= (x // d) * d <= x, and the goal is multiplied by d.
+        dividend, slack = Polynomial.of(atom.src[0]), last - 1
+        return [factor * (dividend if rising else dividend - slack) + others * last - slack]
+
+
+def _has_constant_limits(atom: UOp) -> bool:
+    """Whether its bounds already say all that is known."""
+    return atom.op in (Ops.RANGE, Ops.MOD) and atom.src[-1].op is Ops.CONST
+
+
+def _limited_atoms(p: Polynomial) -> dict[UOp, None]:
+    """The atoms whose limits may cancel against other terms."""
+    return {
+        atom: None
+        for monomial, _ in p
+        for atom in monomial
+        if atom.op in _LIMITED and (len(monomial) > 1 or not _has_constant_limits(atom))
+    }

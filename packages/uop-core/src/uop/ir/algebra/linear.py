@@ -1,0 +1,45 @@
+"""The canonical form of sums and products of indices, in which equal positions are one node."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.ir.algebra.polynomial import Polynomial, product_node
+from uop.ir.node import UOp
+from uop.ir.ops import Ops
+from uop.ir.pattern import PatternMatcher, UPat
+
+rules = PatternMatcher()
+
+
+class LinearForm(NamedTuple):
+    """`sum(term * coefficient) + constant`.
+
+    A term is an atom or a product of atoms, such as `n * i` for a range with a symbolic stride.
+    Invariant terms come first, and the rest follow in the order of their ranges' ids.
+    """
+
+    terms: dict[UOp, int]
+    constant: int = 0
+
+    def node(self, dtype: DType = dtypes.index) -> UOp:
+        """The canonical expression. `dtype` is for a form with no term to take it from."""
+        total = Polynomial.number(self.constant)
+        for term, coefficient in self.terms.items():
+            total, dtype = total + Polynomial.of(term) * coefficient, term.dtype
+        return total.node(dtype)
+
+
+def linear_form(u: UOp) -> LinearForm:
+    """An expression's terms. Only an index has several, since other types wrap or round."""
+    polynomial = Polynomial.of(u) if u.dtype.scalar is dtypes.index else Polynomial.atom(u)
+    terms = {product_node(monomial): k for monomial, k in polynomial.ordered()}
+    return LinearForm(terms, polynomial.constant)
+
+
+@rules.add(UPat((Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG), dtypes.index, name="u"))
+def collect_terms(u: UOp) -> UOp:
+    """`(i * a + j) * n - j  ->  n * i * a - j + n * j`, with like terms collected and in order."""
+    return Polynomial.of(u).node(u.dtype)
