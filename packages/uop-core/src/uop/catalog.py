@@ -40,7 +40,15 @@ DEVICES = {
 SCHEDULERS = {"fuse": _SCHEDULE, "per_op": _SCHEDULE}
 
 _TENSOR_NAMES = """
-    Tensor asarray
+    Tensor abs add all any arange argmax argmin asarray astype bitcast bitwise_and bitwise_invert
+    bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor broadcast_arrays broadcast_to ceil
+    clip concat copysign cos cumsum cumulative_sum divide empty empty_like equal erf exp exp2
+    expand_dims eye flip floor floor_divide fmod from_dlpack full full_like greater greater_equal
+    isfinite isinf isnan jit less less_equal linspace load log log2 logical_and logical_not
+    logical_or logical_xor matmul matrix_transpose max maximum mean min minimum moveaxis multiply
+    negative not_equal ones ones_like pad permute_dims positive pow prod random realize reciprocal
+    remainder reshape result_type round save sign signbit sin sqrt square squeeze stack std subtract
+    sum take take_along_axis tanh tril triu trunc trunc_divide unstack var where zeros zeros_like
 """
 NAMES = dict.fromkeys(_TENSOR_NAMES.split(), TENSOR)
 """The package behind each `uop.<name>` that is not core's own."""

@@ -43,9 +43,7 @@ class Contraction(NamedTuple):
     @property
     def is_thin(self) -> bool:
         """Storing the result costs about as much as computing it, as with attention's scores."""
-        return self.rows >= MIN_THIN_ROWS and self.depth <= min(
-            MAX_THIN_DEPTH, 2 * self.columns
-        )
+        return self.rows >= MIN_THIN_ROWS and self.depth <= min(MAX_THIN_DEPTH, 2 * self.columns)
 
 
 class Cost(NamedTuple):
@@ -62,11 +60,7 @@ class Cost(NamedTuple):
 
 
 def contraction_of(node: UOp) -> Contraction | None:
-    if (
-        node.op is not Ops.REDUCE
-        or node.arg.op is not Ops.ADD
-        or node.src[0].op is not Ops.MUL
-    ):
+    if node.op is not Ops.REDUCE or node.arg.op is not Ops.ADD or node.src[0].op is not Ops.MUL:
         return None
     shape, summed = node.src[0].shape, set(node.arg.axes)
     left, right = (_repeated_axes(operand) for operand in node.src[0].src)
@@ -120,7 +114,5 @@ def estimate(nodes: Sequence[UOp], stored: Collection[UOp]) -> dict[UOp, Cost]:
             reductions += 1
             if finishes := contraction_of(node):
                 follows_thin = finishes.is_thin
-        costs[node] = Cost(
-            min(work, _MAX_WORK), False, reductions, finishes, follows_thin
-        )
+        costs[node] = Cost(min(work, _MAX_WORK), False, reductions, finishes, follows_thin)
     return costs

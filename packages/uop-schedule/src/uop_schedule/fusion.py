@@ -46,9 +46,7 @@ def viewed(node: UOp, stored: set[UOp]) -> list[UOp]:
 
 
 class _Fuser:
-    def __init__(
-        self, prepared: Prepared, indexer: Indexer, context: PassContext
-    ) -> None:
+    def __init__(self, prepared: Prepared, indexer: Indexer, context: PassContext) -> None:
         self.prepared, self.indexer = prepared, indexer
         self.device, self.multi_output = context.device, context.options.multi_output
         self.fusion = Fusion(UOp.sink(*prepared.outputs).toposort()[:-1])
@@ -123,16 +121,12 @@ class _Fuser:
         return nest.size < MAX_NEST_OPS and buffers <= self.device.max_buffers
 
     def _level(self, node: UOp, accesses: Sequence[Access]) -> int:
-        return max(
-            [self.levels.get(node, 0), *(access.nest.level + 1 for access in accesses)]
-        )
+        return max([self.levels.get(node, 0), *(access.nest.level + 1 for access in accesses)])
 
     def _need_buffer(self, node: UOp, level: int) -> None:
         self.levels[node] = max(self.levels.get(node, 0), level)
 
-    def _stage_locally(
-        self, node: UOp, accesses: list[Access], axes: tuple[int, ...]
-    ) -> None:
+    def _stage_locally(self, node: UOp, accesses: list[Access], axes: tuple[int, ...]) -> None:
         shared = self.staging.shared_loops(node, accesses)
         own = {axis: new_range(node.shape[axis]) for axis in axes}
         self.staging.enclose(tuple(shared.values()), tuple(own.values()), Role.STAGE)
@@ -158,9 +152,7 @@ class _Fuser:
         self.fused.discard(node)
         self._evaluate(node, access)
 
-    def _join_reader(
-        self, node: UOp, accesses: list[Access], level: int
-    ) -> Access | None:
+    def _join_reader(self, node: UOp, accesses: list[Access], level: int) -> Access | None:
         """The access of the first nest that reads a value, if that nest can write it as well."""
         first = [access for access in accesses if access.nest.level == level - 1]
         if not self.multi_output or node.op is Ops.ASSIGN or len(first) != 1:
@@ -169,9 +161,7 @@ class _Fuser:
         if self.levels.get(node, 0) >= level or not self._has_room(nest):
             return None
         sizes = [outer.src[0] for outer in nest.ranges]
-        fits = [
-            UOp.const(s) if isinstance(s, int) else s for s in squeezed(node.shape)
-        ] == sizes
+        fits = [UOp.const(s) if isinstance(s, int) else s for s in squeezed(node.shape)] == sizes
         return (
             first[0]
             if fits and first[0] == Access(nest, _spread(nest.ranges, node.shape))
@@ -183,25 +173,15 @@ class _Fuser:
         if not self.multi_output or self.cost[node].finishes is not None:
             return self._new_nest(shape, level)
         nest = self.open_nests.get((level, squeezed(shape)))
-        if (
-            nest is None
-            or len(nest.roots) >= MAX_UNRELATED_ROOTS
-            or not self._has_room(nest)
-        ):
-            nest = self.open_nests[level, squeezed(shape)] = self._new_nest(
-                shape, level
-            ).nest
+        if nest is None or len(nest.roots) >= MAX_UNRELATED_ROOTS or not self._has_room(nest):
+            nest = self.open_nests[level, squeezed(shape)] = self._new_nest(shape, level).nest
         return Access(nest, _spread(nest.ranges, shape))
 
-    def _new_nest(
-        self, shape: tuple[Dim, ...], level: int, ordered: Sequence[int] = ()
-    ) -> Access:
+    def _new_nest(self, shape: tuple[Dim, ...], level: int, ordered: Sequence[int] = ()) -> Access:
         """Ranges over a shape, with those of the `ordered` axes innermost."""
         axes = sorted(range(len(shape)), key=lambda axis: axis in ordered)
         ranges = {
-            axis: new_range(
-                shape[axis], AxisKind.ORDERED if axis in ordered else AxisKind.FREE
-            )
+            axis: new_range(shape[axis], AxisKind.ORDERED if axis in ordered else AxisKind.FREE)
             for axis in axes
             if shape[axis] != 1
         }
@@ -220,19 +200,13 @@ class _Fuser:
         wanted: list[Access | None] = [access] * len(operands_of(node))
         if node.op in Group.MOVEMENT:
             at, inside = self.indexer.move(node, access.at)
-            gate = (
-                access.gate
-                if inside is TRUE
-                else self.indexer.simplify(access.gate & inside)
-            )
+            gate = access.gate if inside is TRUE else self.indexer.simplify(access.gate & inside)
             wanted = [Access(nest, at, gate)]
         elif node.op is Ops.REDUCE:
             ranges, at = self._reduction_ranges(node, access)
             wanted = [access._replace(at=at)]
         elif node.op is Ops.SCAN:
-            ranges = tuple(
-                i for i in access.at if i.scopes and i.arg.kind is AxisKind.ORDERED
-            )
+            ranges = tuple(i for i in access.at if i.scopes and i.arg.kind is AxisKind.ORDERED)
         elif node.op is Ops.GATHER or node.op in Group.UPDATE:
             source = node.src[0]
             whole = viewed(source, self.prepared.stored)[-1]
@@ -268,19 +242,14 @@ class _Fuser:
         shape, outer = node.src[0].shape, self.staging.path_of(access)
         sizes = tuple(shape[axis] for axis in node.arg.axes)
         role = Role.CONTRACTION if contraction_of(node) else Role.REDUCTION
-        alike = (
-            (node, access) if role is Role.CONTRACTION else self.cost[node].reductions
-        )
+        alike = (node, access) if role is Role.CONTRACTION else self.cost[node].reductions
         key = (access.nest, outer, sizes, alike)
         if key not in self.shared_ranges:
             self.shared_ranges[key] = tuple(map(new_range, squeezed(sizes)))
             self.staging.enclose(outer, self.shared_ranges[key], role)
         ranges = self.shared_ranges[key]
         kept, reduced = iter(access.at), iter(_spread(ranges, sizes))
-        at = tuple(
-            next(reduced if axis in node.arg.axes else kept)
-            for axis in range(len(shape))
-        )
+        at = tuple(next(reduced if axis in node.arg.axes else kept) for axis in range(len(shape)))
         return ranges, at
 
 

@@ -100,18 +100,14 @@ class _Builder:
             for access, evaluation in self.fusion.evaluations.get(node, {}).items():
                 self._compute(node, access, evaluation)
             unanswered = [
-                a
-                for a in self.fusion.accesses.get(node, ())
-                if (node, a) not in self.elements
+                a for a in self.fusion.accesses.get(node, ()) if (node, a) not in self.elements
             ]
             if node in self.fusion.local:
                 self._read_local(node, unanswered)
             else:
                 for access in unanswered:
                     position = self.indexer.ravel(access.at, node.shape)
-                    self.elements[node, access] = self._read(
-                        node, access, position, access.gate
-                    )
+                    self.elements[node, access] = self._read(node, access, position, access.gate)
         return list(self.steps.values())
 
     def _step(self, owner: Nest | UOp) -> Step:
@@ -152,17 +148,13 @@ class _Builder:
     def _compute(self, node: UOp, access: Access, evaluation: Evaluation) -> None:
         operands = [
             operand if wanted is None else self.elements[operand, wanted]
-            for operand, wanted in zip(
-                operands_of(node), evaluation.operands, strict=True
-            )
+            for operand, wanted in zip(operands_of(node), evaluation.operands, strict=True)
         ]
         if node.op in Group.UPDATE:
             position, value = operands[1:]
             self._write(node, access, self.indexer.simplify(position), value)
             return
-        value = self.elements[node, access] = self._element(
-            node, access, evaluation, operands
-        )
+        value = self.elements[node, access] = self._element(node, access, evaluation, operands)
         if node in self.fusion.written:
             self._write(node, access, self.indexer.ravel(access.at, node.shape), value)
 
@@ -186,14 +178,8 @@ class _Builder:
         if node.op in Group.ELEMENTWISE or not operands:
             return node.replace(src=operands)
         value, wanted = operands[0], evaluation.operands[0]
-        is_gated = (
-            wanted and value.op is Ops.INDEX and value.src[2] is wanted.gate is not TRUE
-        )
-        return (
-            value
-            if evaluation.inside is TRUE or is_gated
-            else evaluation.inside.where(value, 0)
-        )
+        is_gated = wanted and value.op is Ops.INDEX and value.src[2] is wanted.gate is not TRUE
+        return value if evaluation.inside is TRUE or is_gated else evaluation.inside.where(value, 0)
 
     def _gather(self, node: UOp, access: Access, position: UOp) -> UOp:
         *views, whole = viewed(node.src[0], self.prepared.stored)

@@ -55,25 +55,19 @@ def _is_pointwise(step: Step) -> bool:
     return step.call is None and not any(node.closes for node in nodes)
 
 
-def kernel_call(
-    steps: Sequence[Step], slots: Mapping[UOp, int], memories: Memories
-) -> KernelCall:
+def kernel_call(steps: Sequence[Step], slots: Mapping[UOp, int], memories: Memories) -> KernelCall:
     if (call := steps[0].call) is not None:
         return _user_call(call, steps[0], slots)
     body = UOp.sink(
         *[
-            loops.stage(
-                memories.param(w.target), w.position, w.value, w.ranges, w.combine
-            )
+            loops.stage(memories.param(w.target), w.position, w.value, w.ranges, w.combine)
             for step in steps
             for w in step.writes
         ]
     )
     nodes = body.toposort()
     variables = [node for node in nodes if node.op is Ops.VARIABLE]
-    renamed = {
-        v: v.replace(arg=v.arg._replace(name=f"s{n}")) for n, v in enumerate(variables)
-    }
+    renamed = {v: v.replace(arg=v.arg._replace(name=f"s{n}")) for n, v in enumerate(variables)}
     params: dict[int, UOp] = {}
     for node in nodes:
         if node.op is Ops.PARAM:
@@ -84,9 +78,7 @@ def kernel_call(
     names = tuple(renamed[variable].arg.name for variable in variables)
     signature = Signature(_name(body, nodes), len(params), names)
     kernel = loops.renumber(substitute(body, renamed).replace(arg=signature))
-    return KernelCall(
-        kernel, tuple(params), tuple(variables), _flops(nodes), _bytes_moved(nodes)
-    )
+    return KernelCall(kernel, tuple(params), tuple(variables), _flops(nodes), _bytes_moved(nodes))
 
 
 def _user_call(call: UOp, step: Step, slots: Mapping[UOp, int]) -> KernelCall:
@@ -96,20 +88,12 @@ def _user_call(call: UOp, step: Step, slots: Mapping[UOp, int]) -> KernelCall:
     size = sum(as_node(tensors.product((*v.shape, v.dtype.itemsize))) for v in values)
     buffers = tuple(slots[value] for value in values)
     kernel = loops.renumber(call.arg.kernel)
-    return KernelCall(
-        kernel, buffers, call.src[count:], UOp.const(0), simplify(as_node(size))
-    )
+    return KernelCall(kernel, buffers, call.src[count:], UOp.const(0), simplify(as_node(size)))
 
 
 def _name(body: UOp, nodes: Sequence[UOp]) -> str:
     reductions = [node for node in nodes if node.op is Ops.REDUCE]
-    kind = (
-        "dot"
-        if any(r.arg.fused for r in reductions)
-        else "reduce"
-        if reductions
-        else "map"
-    )
+    kind = "dot" if any(r.arg.fused for r in reductions) else "reduce" if reductions else "map"
     ranges = [*body.src[0].closes, *(reductions[-1].closes if reductions else ())]
     sizes = [str(r.src[0].arg) if r.src[0].op is Ops.CONST else "n" for r in ranges]
     return "_".join([kind, *sizes])
@@ -117,9 +101,7 @@ def _name(body: UOp, nodes: Sequence[UOp]) -> str:
 
 def _points(scopes: frozenset[UOp]) -> UOp:
     sizes = [scope.src[0] for scope in sorted(scopes, key=lambda scope: scope.arg.id)]
-    return as_node(
-        tensors.product(size.arg if size.op is Ops.CONST else size for size in sizes)
-    )
+    return as_node(tensors.product(size.arg if size.op is Ops.CONST else size for size in sizes))
 
 
 def _flops(nodes: Sequence[UOp]) -> UOp:
@@ -129,9 +111,7 @@ def _flops(nodes: Sequence[UOp]) -> UOp:
             counts[node.scopes] += 1
         elif node.dtype.is_float and node.op in (Ops.REDUCE, Ops.SCAN):
             counts[node.src[0].scopes.union(node.src[1:])] += 1
-    return simplify(
-        as_node(sum(_points(scopes) * count for scopes, count in counts.items()))
-    )
+    return simplify(as_node(sum(_points(scopes) * count for scopes, count in counts.items())))
 
 
 def _bytes_moved(nodes: Sequence[UOp]) -> UOp:
@@ -141,8 +121,5 @@ def _bytes_moved(nodes: Sequence[UOp]) -> UOp:
         if node.op in (Ops.INDEX, Ops.STAGE) and node.src[0].op is Ops.PARAM:
             key, points = (node.src[0], node.op), _points(node.src[1].scopes)
             touched[key] = touched[key] + points if key in touched else points
-    sizes = [
-        n.minimum(param.src[0]) * param.dtype.itemsize
-        for (param, _), n in touched.items()
-    ]
+    sizes = [n.minimum(param.src[0]) * param.dtype.itemsize for (param, _), n in touched.items()]
     return simplify(as_node(sum(sizes)))

@@ -27,9 +27,7 @@ def plan_memory(
 ) -> MemoryPlan:
     """`homes` names the values that are written in place, and `first` the first free slot."""
     uses = [
-        dict.fromkeys(
-            homes.get(v, v) for step in steps for v in (*step.reads, *step.results)
-        )
+        dict.fromkeys(homes.get(v, v) for step in steps for v in (*step.reads, *step.results))
         for steps in launches
     ]
     last_use = {value: time for time, values in enumerate(uses) for value in values}
@@ -47,9 +45,7 @@ def plan_memory(
         guess = typical_count(value.shape) * value.dtype.itemsize
         if free and value not in kept:
             # The smallest that is large enough, or else the largest, which then grows.
-            slot = min(
-                free, key=lambda slot: (free[slot] < guess, abs(free[slot] - guess))
-            )
+            slot = min(free, key=lambda slot: (free[slot] < guess, abs(free[slot] - guess)))
             guess = max(guess, free.pop(slot))
             size = _larger(plan.sizes[slot], size)
         else:
@@ -63,11 +59,7 @@ def plan_memory(
             if value not in plan.slots:
                 place(value)
         for value in values:
-            if (
-                last_use[value] == time
-                and value not in kept
-                and value.op is not Ops.BUFFER
-            ):
+            if last_use[value] == time and value not in kept and value.op is not Ops.BUFFER:
                 free[plan.slots[value]] = guesses[plan.slots[value]]
     plan.slots.update({value: plan.slots[home] for value, home in homes.items()})
     return plan

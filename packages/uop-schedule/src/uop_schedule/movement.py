@@ -52,16 +52,11 @@ class Indexer:
         if node.op is Ops.PERMUTE:
             return Moved(tuple(at[node.arg.index(axis)] for axis in range(len(at))))
         if node.op is Ops.EXPAND:
-            return Moved(
-                tuple(ZERO if axis in node.arg else i for axis, i in enumerate(at))
-            )
+            return Moved(tuple(ZERO if axis in node.arg else i for axis, i in enumerate(at)))
         if node.op is Ops.PAD:
             return self._pad(node, at)
         if node.op is Ops.FLIP:
-            moved = [
-                source[axis] - i - 1 if axis in node.arg else i
-                for axis, i in enumerate(at)
-            ]
+            moved = [source[axis] - i - 1 if axis in node.arg else i for axis, i in enumerate(at)]
         else:
             parts = zip(at, node.arg, offsets_of(node), strict=True)
             moved = [i * step + offset for i, step, offset in parts]

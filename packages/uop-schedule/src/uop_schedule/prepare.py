@@ -60,9 +60,7 @@ def prepare(graph: UOp) -> Prepared:
 
     # The caller's inputs are its own, so one that is also an output is copied.
     results = [unshaped(output) for output in transform(graph, rebuild).src]
-    prepared.outputs = tuple(
-        _copy(x, prepared) if x.op is Ops.BUFFER else x for x in results
-    )
+    prepared.outputs = tuple(_copy(x, prepared) if x.op is Ops.BUFFER else x for x in results)
     prepared.stored.update(prepared.outputs)
     return prepared
 
@@ -83,8 +81,6 @@ def _without_empty_source(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
     if node.op in Group.UPDATE and is_empty(src[1]):
         return src[0]
     if node.op in (Ops.REDUCE, Ops.PAD, Ops.GATHER) and is_empty(src[0]):
-        value = (
-            tensors.identity_of(node.arg.op, node.dtype) if node.op is Ops.REDUCE else 0
-        )
+        value = tensors.identity_of(node.arg.op, node.dtype) if node.op is Ops.REDUCE else 0
         return tensors.expand(UOp.const(value, node.dtype), node.shape)
     return None

@@ -16,18 +16,10 @@ def fuse_products(graph: UOp, _: PassContext) -> UOp:
     users = users_of(graph.toposort())
 
     def mark(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
-        if (
-            node.op is not Ops.REDUCE
-            or node.arg.op is not Ops.ADD
-            or not node.dtype.is_float
-        ):
+        if node.op is not Ops.REDUCE or node.arg.op is not Ops.ADD or not node.dtype.is_float:
             return None
         product = node.src[0]
-        if (
-            product.op is not Ops.MUL
-            or product.arg is Math.STRICT
-            or len(users[product]) > 1
-        ):
+        if product.op is not Ops.MUL or product.arg is Math.STRICT or len(users[product]) > 1:
             return None
         return node.replace(src=src, arg=node.arg._replace(fused=True))
 

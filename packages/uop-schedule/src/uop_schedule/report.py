@@ -12,9 +12,7 @@ def describe(fusion: Fusion) -> str:
 
     def place(access: Access) -> str:
         gate = "" if access.gate is TRUE else f" if {render(access.gate)}"
-        return (
-            f"nest {kernels[access.nest]} [{', '.join(map(render, access.at))}]{gate}"
-        )
+        return f"nest {kernels[access.nest]} [{', '.join(map(render, access.at))}]{gate}"
 
     lines = []
     for node in fusion.nodes:
@@ -26,11 +24,7 @@ def describe(fusion: Fusion) -> str:
             f"{node.op.name:<10} {node.dtype} ({shape}): {'; '.join(map(place, accesses))}"
         )
         if node in fusion.reasons:
-            where = (
-                f"over axes {fusion.local[node].axes}"
-                if node in fusion.local
-                else "in memory"
-            )
+            where = f"over axes {fusion.local[node].axes}" if node in fusion.local else "in memory"
             lines.append(f"{'':<10} staged {where}: {fusion.reasons[node]}")
     return "\n".join(lines)
 

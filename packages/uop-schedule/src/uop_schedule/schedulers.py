@@ -30,9 +30,7 @@ def per_op(request: Request, context: PassContext) -> Schedule:
     """
     prepared = prepare(request.graph)
     nodes = UOp.sink(*prepared.outputs).toposort()
-    products = {
-        n.src[0] for n in nodes if n.op is Ops.REDUCE and n.src[0].op is Ops.MUL
-    }
+    products = {n.src[0] for n in nodes if n.op is Ops.REDUCE and n.src[0].op is Ops.MUL}
     computing = Group.ELEMENTWISE | {Ops.REDUCE, Ops.GATHER}
     prepared.stored.update(n for n in nodes if n.op in computing and n not in products)
     options = dataclasses.replace(context.options, multi_output=False)
@@ -52,15 +50,11 @@ def _schedule(prepared: Prepared, request: Request, context: PassContext) -> Sch
 
     steps, homes = order_steps(steps, prepared, request.writable, memories)
     launches = group_launches(steps, homes, prepared.outputs, context)
-    slots, sizes = plan_memory(
-        launches, homes, prepared.outputs, request.first_free_slot
-    )
+    slots, sizes = plan_memory(launches, homes, prepared.outputs, request.first_free_slot)
     return Schedule(
         calls=tuple(kernel_call(launch, slots, memories) for launch in launches),
         outputs=tuple(slots[output] for output in prepared.outputs),
-        overwritten=frozenset(
-            slots[home] for home in homes.values() if home.op is Ops.BUFFER
-        ),
+        overwritten=frozenset(slots[home] for home in homes.values() if home.op is Ops.BUFFER),
         new_slots=sizes,
     )
 

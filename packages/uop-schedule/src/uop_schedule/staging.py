@@ -43,9 +43,7 @@ class Staging:
             len(accesses) == 1 and self._tiles(node, accesses[0])
         ):
             return "a contraction is fast only in a loop nest of its own shape"
-        if node.op is Ops.REDUCE and any(
-            a.nest.ranges and not a.scopes for a in accesses
-        ):
+        if node.op is Ops.REDUCE and any(a.nest.ranges and not a.scopes for a in accesses):
             return "a reduction that no loop repeats runs once, before them"
         size = typical_count(node.shape)
         total = sum(self._evaluations(node, access) for access in accesses)
@@ -73,30 +71,20 @@ class Staging:
     def _tiles(self, node: UOp, access: Access) -> bool:
         """Whether a contraction that is computed at this access can be cut into tiles."""
         path = self.path_of(access)
-        if access.gate is not TRUE or sum(len(i.scopes) for i in access.at) != len(
-            path
-        ):
+        if access.gate is not TRUE or sum(len(i.scopes) for i in access.at) != len(path):
             return False
         if len(access.scopes) != len(path):
             return False
         inner = [self.roles[outer] for outer in path if outer in self.roles]
         contraction = self.cost[node].finishes
-        return not inner or (
-            inner == [Role.STAGE] and bool(contraction and contraction.is_thin)
-        )
+        return not inner or (inner == [Role.STAGE] and bool(contraction and contraction.is_thin))
 
-    def blocks_tiling(
-        self, node: UOp, accesses: Sequence[Access], *, feeds: bool
-    ) -> bool:
+    def blocks_tiling(self, node: UOp, accesses: Sequence[Access], *, feeds: bool) -> bool:
         """Whether loops of this value's own would tie a contraction that it `feeds` to rows.
 
         That pays only when it keeps a thin contraction's result out of memory.
         """
-        return (
-            feeds
-            and not self.cost[node].follows_thin
-            and any(a.scopes for a in accesses)
-        )
+        return feeds and not self.cost[node].follows_thin and any(a.scopes for a in accesses)
 
     def shared_loops(self, node: UOp, accesses: Sequence[Access]) -> dict[int, UOp]:
         """The outer loops on which all accesses agree, by the axis that each runs along."""
@@ -114,16 +102,12 @@ class Staging:
             shared[axis] = outer
         return shared
 
-    def local_axes(
-        self, node: UOp, accesses: Sequence[Access]
-    ) -> tuple[int, ...] | None:
+    def local_axes(self, node: UOp, accesses: Sequence[Access]) -> tuple[int, ...] | None:
         """The axes to stage a value over inside its consumers' loops, if that is possible."""
         shared = self.shared_loops(node, accesses)
         if not shared:
             return None
-        axes = tuple(
-            a for a, size in enumerate(node.shape) if a not in shared and size != 1
-        )
+        axes = tuple(a for a, size in enumerate(node.shape) if a not in shared and size != 1)
         elements = typical_count(node.shape[axis] for axis in axes)
         if elements * node.dtype.itemsize > self.device.local_memory:
             return None

@@ -26,9 +26,7 @@ def reads_what_it_overwrites(step: Step, result: UOp, base: UOp) -> bool:
     positions = step.reads.get(base, set())
     if result.op is Ops.SCATTER or step.call is not None:
         return bool(positions)
-    return not positions <= {
-        write.position for write in step.writes if write.target is result
-    }
+    return not positions <= {write.position for write in step.writes if write.target is result}
 
 
 def order_steps(
@@ -47,9 +45,7 @@ def order_steps(
     outputs = set(prepared.outputs)
     taken: dict[UOp, UOp] = {}
     copies: dict[Step, list[Step]] = {}
-    for step in reversed(
-        order.steps()
-    ):  # The last reader of a value is the one that can have it.
+    for step in reversed(order.steps()):  # The last reader of a value is the one that can have it.
         for result in step.results:
             base = base_of(result)
             is_partial = base is not None
@@ -57,11 +53,7 @@ def order_steps(
                 base = prepared.replaces.get(result)
             if base is None:
                 continue
-            owned = (
-                base.arg.number in writable
-                if base.op is Ops.BUFFER
-                else base not in outputs
-            )
+            owned = base.arg.number in writable if base.op is Ops.BUFFER else base not in outputs
             others = [reader for reader in readers.get(base, ()) if reader is not step]
             if (
                 owned

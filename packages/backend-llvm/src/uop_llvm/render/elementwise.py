@@ -20,6 +20,7 @@ from uop_llvm.render.values import lanes_of, literal, mask_of, type_of
 Rule = Callable[..., str]
 """Takes the function, the node and an operand for each source, and gives the result's operand."""
 
+# Most kernels never need it here, and a process whose kernels are all cached never imports it.
 _decompose = lazy("uop_codegen.decompose:decompose")
 
 
@@ -182,7 +183,7 @@ def _multiply_add(code: Function, node: UOp, a: str, b: str, c: str) -> str:
 _SHARED_RULES: dict[Ops, Rule] = {
     Ops.CAST: cast,
     Ops.BITCAST: lambda code, node, x: code.convert("bitcast", x, node.src[0].dtype, node.dtype),
-    Ops.WHERE: lambda code, node, *operands: code.select(node.dtype, *operands),
+    Ops.WHERE: lambda code, node, test, yes, no: code.select(node.dtype, test, yes, no),
 }
 
 _INTEGER_RULES: dict[Ops, Rule] = {

@@ -133,7 +133,7 @@ class _Renderer:
     def _special(self, node: UOp) -> str:
         code = self.code
         if node.op is Ops.RESULT:
-            return self.results[node.src[0]][node.arg]
+            return self.results[node.src[0]][int(node.arg)]
         if node.op is Ops.ALLOC:
             if node not in self.layout.offsets:
                 return code.alloca(f"[{stack_size(node)} x i8]")

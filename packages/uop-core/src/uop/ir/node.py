@@ -96,7 +96,10 @@ class UOp(Operators):
 
     @staticmethod
     def variable(
-        name: str, low: Scalar | None = None, high: Scalar | None = None, dtype: DType = dtypes.index
+        name: str,
+        low: Scalar | None = None,
+        high: Scalar | None = None,
+        dtype: DType = dtypes.index,
     ) -> UOp:
         """A scalar that is given at run time, within inclusive bounds."""
         low, high = dtype.min if low is None else low, dtype.max if high is None else high

@@ -1,0 +1,5 @@
+"""The spec of each level of the IR, as `docs/ir.md` states it, and the verifier that checks it."""
+
+from uop.ir.spec.verifier import stage_of, verify
+
+__all__ = ["stage_of", "verify"]

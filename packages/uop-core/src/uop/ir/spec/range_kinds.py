@@ -1,0 +1,82 @@
+"""What a `FOR` may carry, given the kind of its range.
+
+Unrolling and nesting turn one step of a reduction into several, so a reduction is any chain of
+steps of one op from the carry to its update, in which nothing else sees a partial result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from uop.ir.args import AxisKind
+from uop.ir.loops import TRUE, Loop
+from uop.ir.node import UOp, users_of
+from uop.ir.ops import Group, Ops
+from uop.ir.spec.forms import Findings, show
+
+_CONCURRENT = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD})
+
+
+def carries_fit_kinds(nodes: Sequence[UOp]) -> Findings:
+    users = users_of(nodes)
+    closers = {node.src[0]: node for node in nodes if node.op in Group.LOOP}
+    for node in closers.values():
+        if node.op is Ops.WHILE or (kind := node.src[0].arg.kind) is AxisKind.ORDERED:
+            continue
+        loop = Loop.of(node)
+        if loop.running is not TRUE:
+            yield node, f"a {kind.name} loop cannot end early, but runs while {show(loop.running)}"
+        for carry in loop.carries:
+            if carry.dtype.is_memory:
+                continue
+            if kind in _CONCURRENT:
+                yield node, f"a {kind.name} loop carries only versions, but has {show(carry)}"
+            if not _is_reduction(carry, users, closers):
+                yield (
+                    node,
+                    (
+                        f"a {kind.name} loop carries only versions and reductions, but {show(carry)} "
+                        f"becomes {show(loop.updates[carry.arg])}, or has another use"
+                    ),
+                )
+
+
+def _is_reduction(carry: UOp, users: Mapping[UOp, list[UOp]], closers: Mapping[UOp, UOp]) -> bool:
+    scope = carry.src[0]
+    update = Loop.of(closers[scope]).updates[carry.arg]
+    if update is carry or (scope not in update.scopes and len(users[carry]) == 1):
+        return True  # What is left of a reduction by its identity, or by an absorbing element.
+    ops: set[Ops | None] = set()
+    entered, partial = [carry], carry
+    while entered:
+        closer = closers[entered[-1].src[0]]
+        uses = list(users[partial])
+        if partial is entered[-1]:
+            uses.remove(closer)  # A loop lists its carries.
+        if len(uses) != 1:
+            return False
+        if uses[0] is closer:
+            slot = entered.pop().arg
+            if Loop.of(closer).updates[slot] is not partial:
+                return False
+            partial = UOp(Ops.RESULT, partial.dtype, (closer,), slot)
+            if entered and partial not in users:
+                return False
+        elif uses[0].op is Ops.CARRY:
+            partial = uses[0]
+            entered.append(partial)
+        else:
+            ops.add(_step(partial, uses[0]))
+            partial = uses[0]
+            if None in ops or len(ops) > 1:
+                return False
+    return True
+
+
+def _step(partial: UOp, user: UOp) -> Ops | None:
+    """The reduction that `user` continues, if it does."""
+    if user.op is Ops.MULADD:
+        return Ops.ADD if user.src[2] is partial else None
+    if user.op is Ops.SUB:
+        return Ops.ADD if user.src[0] is partial else None
+    return user.op if user.op in Group.REDUCTION else None
