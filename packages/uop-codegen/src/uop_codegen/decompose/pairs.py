@@ -34,7 +34,7 @@ def exact_product(f: Format, a: UOp, b: UOp) -> Pair:
 
 
 def _halves(f: Format, x: UOp) -> Pair:
-    """Two parts short enough to multiply without rounding. Masking, unlike scaling, cannot overflow."""
+    """Two parts short enough to multiply exactly. Masking, unlike scaling, cannot overflow."""
     head = (bits_of(x) & -1 << (f.fraction_bits + 2) // 2).bitcast(x.dtype)
     return Pair(head, x - head)
 

@@ -115,7 +115,7 @@ class _Sweep:
         return halves.narrow(x, dtype) if lacks(self.context, Ops.CAST, dtype) else x.cast(dtype)
 
     def _on_halves(self, node: UOp, src: tuple[UOp, ...]) -> UOp | None:
-        """float32 has over twice the digits, so that rounding again changes no basic op's result."""
+        """float32 has over twice the digits, so rounding again changes no basic op's result."""
         op = node.arg if node.op is Ops.REDUCE_LANES else node.op
         if not lacks(self.context, op, src[-1].dtype):
             return None
