@@ -80,7 +80,7 @@ def modulo_by_masking(n: UOp, c: UOp, truncating: UOp | None = None) -> UOp | No
     """n % 2^k = n & (2^k - 1), on the same terms."""
     if _log2(c) is None or (truncating is not None and n.bounds.low < 0):
         return None
-    return n & c.value - 1
+    return n & int(c.value) - 1
 
 
 @rules.add((x / c).named("node"))

@@ -46,7 +46,7 @@ class DType:
         self.is_memory = is_memory
         self.itemsize: int = self.numpy.itemsize
         """Bytes in one scalar."""
-        self.bits = 8 * self.itemsize
+        self.bits: int = 8 * self.itemsize
         self.is_bool = kind is Kind.BOOL
         self.is_float = kind is Kind.FLOAT
         self.is_signed = kind is Kind.SIGNED

@@ -155,7 +155,7 @@ def evaluate(u: UOp, variables: Mapping[str, Scalar] | None = None) -> Scalar:
     values: dict[UOp, Scalar] = {}
 
     def value_of(node: UOp) -> Scalar:
-        return node.src[1].arg if node.op is Ops.BIND else values[node]  # type: ignore[no-any-return]
+        return node.src[1].arg if node.op is Ops.BIND else values[node]
 
     for node in _scalar_nodes([u]):
         if node.op is Ops.CONST:

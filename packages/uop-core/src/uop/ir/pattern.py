@@ -93,8 +93,9 @@ class Rule:
                 "  if new is not None and new is not node: return new",
             ]
         exec("\n".join(lines), values)
-        self.attempt = values["attempt"]
-        return self.attempt(node, ctx)
+        attempt: Callable[[UOp, Any], UOp | None] = values["attempt"]
+        self.attempt = attempt
+        return attempt(node, ctx)
 
     def _translate(
         self, placement: list[tuple[str, UPat]], values: dict[str, Any]

@@ -74,9 +74,8 @@ def _reduce_negative(p: Polynomial, facts: Facts) -> Polynomial:
         d = inner.src[1]
         if len(terms) == 1 and abs(sign) == 1 and d.op is Ops.CONST and d.arg > 0:
             # x // d < c  ->  x < c * d, and c < x // d  ->  c * d + d - 1 < x.
-            return (
-                Polynomial.of(inner.src[0]) * sign + (p.constant + (sign < 0)) * d.arg - (sign < 0)
-            )
+            offset: int = (p.constant + (sign < 0)) * d.arg - (sign < 0)
+            return Polynomial.of(inner.src[0]) * sign + offset
     # i * g + j < 0  ->  i < 0, where 0 <= j < g. A divisor with every factor lets any g be found.
     largest = max((abs(k) for _, k in terms), default=1)
     factored = cancel_factor(p, Polynomial.number(2 * largest), facts) if largest > 1 else None

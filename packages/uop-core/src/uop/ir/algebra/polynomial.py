@@ -183,7 +183,7 @@ class Polynomial:
     def ordered(self) -> list[tuple[Monomial, int]]:
         """The terms but for the constant, in canonical order."""
         terms = [term for term in self if term[0]]
-        return sorted(terms, key=_term_rank) if len(terms) > 1 else terms  # type: ignore[arg-type]
+        return sorted(terms, key=_term_rank) if len(terms) > 1 else terms
 
     def node(self, dtype: DType) -> UOp:
         """The canonical expression, `(a * j + b * k) + constant`, with no factor of 1."""

@@ -99,6 +99,7 @@ def _read(value: ast.expr, numbers: dict[str, int]) -> Any:
 
 def _read_row(call: ast.Call, numbers: dict[str, int]) -> list[Any]:
     named = {keyword.arg: _read(keyword.value, numbers) for keyword in call.keywords}
+    sources: list[Any]
     match [_read(value, numbers) for value in call.args]:
         case [["Ops", op], ["DType", dtype]]:
             sources = []
