@@ -56,7 +56,7 @@ def test_the_round_trip_sees_all_three_levels():
         {"decompose": True, "fast_division": False},
         {"threads": 3, "math": "strict"},
     ],
-    ids=lambda options: ",".join(options),
+    ids=",".join,
 )
 def test_options_do_not_change_the_answers(options, seed):
     program = random_program(seed)

@@ -97,9 +97,9 @@ class _Fuser:
             return "it is written in its own order"
         if node in self.levels:
             return "it is read or updated as a whole buffer"
-        if node.op not in Group.MOVEMENT and node.op is not Ops.IOTA:
-            if not all(self._has_room(access.nest) for access in accesses):
-                return "the kernel that uses it is full"
+        is_free = node.op in Group.MOVEMENT or node.op is Ops.IOTA
+        if not is_free and not all(self._has_room(access.nest) for access in accesses):
+            return "the kernel that uses it is full"
         return None
 
     def _reason_to_stage(self, node: UOp, accesses: list[Access]) -> str | None:
@@ -158,7 +158,8 @@ class _Fuser:
         if not self.multi_output or node.op is Ops.ASSIGN or len(first) != 1:
             return None
         nest = first[0].nest
-        if self.levels.get(node, 0) >= level or not self._has_room(nest):
+        is_needed_first = node in self.prepared.apart or self.levels.get(node, 0) >= level
+        if is_needed_first or not self._has_room(nest):
             return None
         sizes = [outer.src[0] for outer in nest.ranges]
         fits = [UOp.const(s) if isinstance(s, int) else s for s in squeezed(node.shape)] == sizes

@@ -1,7 +1,8 @@
 """Reduces a tensor graph to the ops that fusion has to understand.
 
-Afterwards no hint, shard or whole overwrite is left, and nothing that has elements reads a tensor
-that has none. `CONTIGUOUS` stays only where it means a copy.
+Afterwards no hint, shard or whole overwrite is left, nothing that has elements reads a tensor that
+has none, and sizes are in canonical form, so that simplifying an index never changes a range.
+`CONTIGUOUS` stays only where it means a copy.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import functools
 from dataclasses import dataclass, field
 
 from uop.ir import Group, Ops, UOp, tensors, transform
+from uop.ir.algebra import simplify
 
 IN_MEMORY = Group.UPDATE | {Ops.BUFFER, Ops.RESULT}
 """Ops whose result is a whole buffer, whatever the scheduler chooses."""
@@ -22,6 +24,8 @@ class Prepared:
     """Values that must be given memory."""
     fused: set[UOp] = field(default_factory=set)
     """Values that the user would rather recompute than store."""
+    apart: set[UOp] = field(default_factory=set)
+    """Stored values that must be whole in memory before any of their readers starts."""
     replaces: dict[UOp, UOp] = field(default_factory=dict)
     """For a value that overwrites a whole input, that input: it may take over its memory."""
 
@@ -44,6 +48,7 @@ def prepare(graph: UOp) -> Prepared:
         if node.op in Group.HINT or node.op is Ops.SHARD:
             if node.op is Ops.CONTIGUOUS:
                 prepared.stored.add(unshaped(src[0]))
+                prepared.apart.add(unshaped(src[0]))
             elif node.op is Ops.FUSE:
                 prepared.fused.add(src[0])
             return src[0]
@@ -59,10 +64,23 @@ def prepare(graph: UOp) -> Prepared:
         return _without_empty_source(node, src)
 
     # The caller's inputs are its own, so one that is also an output is copied.
-    results = [unshaped(output) for output in transform(graph, rebuild).src]
+    results = [unshaped(output) for output in transform(_with_simple_sizes(graph), rebuild).src]
     prepared.outputs = tuple(_copy(x, prepared) if x.op is Ops.BUFFER else x for x in results)
     prepared.stored.update(prepared.outputs)
     return prepared
+
+
+def _with_simple_sizes(graph: UOp) -> UOp:
+    done: dict[UOp, UOp] = {}
+
+    def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
+        if node.op not in Group.MOVEMENT and node.op not in (Ops.BUFFER, Ops.IOTA):
+            return None
+        data = src[:1] if node.op in Group.MOVEMENT else ()
+        sizes = [x if x.op is Ops.CONST else simplify(x, done) for x in src[len(data) :]]
+        return node.replace(src=(*data, *sizes))
+
+    return transform(graph, rebuild)
 
 
 def _copy(source: UOp, prepared: Prepared) -> UOp:

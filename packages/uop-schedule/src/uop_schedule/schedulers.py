@@ -41,8 +41,9 @@ def _schedule(prepared: Prepared, request: Request, context: PassContext) -> Sch
     indexer, memories = Indexer(), Memories()
     fusion = fuse_graph(prepared, indexer, context)
     steps = build_steps(fusion, prepared, indexer, memories)
-    if overlapping := _overlapping_values(steps) - prepared.stored:
+    if overlapping := _overlapping_values(steps) - prepared.apart:
         prepared.stored |= overlapping
+        prepared.apart |= overlapping
         fusion = fuse_graph(prepared, indexer, context)
         steps = build_steps(fusion, prepared, indexer, memories)
     if context.options.debug >= 2:

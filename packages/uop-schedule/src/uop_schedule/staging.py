@@ -59,14 +59,15 @@ class Staging:
 
     def _evaluations(self, node: UOp, access: Access) -> int:
         path, size = self.path_of(access), typical_count(node.shape)
-        if path and self.roles.get(path[-1]) is Role.CONTRACTION:
-            return size * _PACKED_REPEATS
         sizes = [outer.src[0] for outer in path]
         if all(as_node(size).op is Ops.CONST for size in (*sizes, *node.shape)):
-            return typical_count(sizes)
-        # Guesses at symbolic sizes are not comparable, but a loop that is not used repeats.
-        used = frozenset().union(*[i.scopes for i in access.at])
-        return size * typical_count(outer.src[0] for outer in path if outer not in used)
+            count = typical_count(sizes)
+        else:
+            # Guesses at symbolic sizes are not comparable, but a loop that is not used repeats.
+            used = frozenset().union(*[i.scopes for i in access.at])
+            count = size * typical_count(outer.src[0] for outer in path if outer not in used)
+        is_packed = path and self.roles.get(path[-1]) is Role.CONTRACTION
+        return min(count, size * _PACKED_REPEATS) if is_packed else count
 
     def _tiles(self, node: UOp, access: Access) -> bool:
         """Whether a contraction that is computed at this access can be cut into tiles."""

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from uop.ir import Ops, UOp, loops, tensors
+from uop.ir.algebra import simplify
+from uop.ir.node import as_node
 from uop_schedule.kernels import Memories, Step, Write, base_of
 from uop_schedule.prepare import Prepared
 
@@ -88,7 +90,7 @@ def _shares_base(step: Step, result: UOp, base: UOp) -> bool:
 
 
 def _copy(source: UOp, target: UOp, memories: Memories) -> Step:
-    position = loops.new_range(tensors.product(source.shape))
+    position = loops.new_range(simplify(as_node(tensors.product(source.shape))))
     value = loops.index(memories.param(source), position)
     write = Write(target, position, value, (position,))
     return Step([write], results=[target], reads={source: {position}})

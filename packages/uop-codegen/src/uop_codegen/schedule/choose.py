@@ -54,7 +54,7 @@ def _schedule_plain(draft: Draft, axis: int) -> None:
 
 
 def _shares_an_operand(nest: Nest, lanes: tuple[int, ...]) -> bool:
-    """Whether each point is one light vector reduction, which reads something that all points do."""
+    """Whether each point is one light vector reduction, with an operand that all points read."""
     last = nest.ranges[-1]
     if nest.is_reduction or last.arg.kind is not AxisKind.FREE or len(nest.children) != 1:
         return False

@@ -56,6 +56,7 @@ def stage_partial_results(draft: Draft, axis_id: int) -> list[int]:
     nest = draft.nests[axis_id]
     if not draft.device.phases:
         return []
+    blocks: list[tuple[UOp, int | None]]
     if nest.is_reduction:
         blocks = [(nest.ranges[0], _block_for_tasks(nest))]
     else:

@@ -24,9 +24,10 @@ class Step(Protocol):
 
 
 def replay(kernel: UOp, steps: Iterable[Step]) -> UOp:
+    kernel = simplify(kernel)
     for step in steps:
-        kernel = step.apply(kernel)
-    return simplify(kernel)
+        kernel = simplify(step.apply(kernel))
+    return kernel
 
 
 def find_range(kernel: UOp, axis: int) -> UOp:

@@ -34,6 +34,9 @@ def _next_long_sum(kernel: UOp, cut: set[int]) -> tuple[int, int] | None:
         sizes = [max(r.src[0].bounds.high, 1) for r in node.closes]
         for depth in reversed(range(len(sizes))):
             axis = node.closes[depth].arg.id
-            if axis not in cut and math.prod(sizes[depth:]) > _SLACK * block:
+            # The bound of a symbolic size is too loose to cut by more than once.
+            is_exact = node.closes[depth].src[0].op is Ops.CONST
+            can_cut = axis not in cut or (is_exact and depth == len(sizes) - 1)
+            if can_cut and math.prod(sizes[depth:]) > _SLACK * block:
                 return axis, max(block // math.prod(sizes[depth + 1 :]), 1)
     return None

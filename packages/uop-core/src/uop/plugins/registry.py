@@ -189,6 +189,11 @@ def failures() -> tuple[Failure, ...]:
     return _index().failures
 
 
+def is_observed() -> bool:
+    """Whether a plugin wants to see the result of each pass."""
+    return bool(_index().observers)
+
+
 def notify_after_pass(name: str, stage: Stage, graph: UOp) -> None:
     for observer in _index().observers:
         observer(name=name, stage=stage, graph=graph)

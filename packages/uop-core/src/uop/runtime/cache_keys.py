@@ -23,7 +23,7 @@ def code_options(options: Options) -> Options:
 
 def disk_cache_for(options: Options) -> DiskCache | None:
     """None while the compiler is being watched, since a hit would hide its work."""
-    if options.debug or options.verify or registry._index().observers:
+    if options.debug or options.verify or registry.is_observed():
         return None
     return open_cache(options.cache_dir)
 

@@ -115,7 +115,7 @@ class Device(ABC):
 
     @abstractmethod
     def compile(self, kernel: UOp, options: Options) -> Binary:
-        """Compile a `SINK` with a `Signature`, at the level that the description accepts or lower."""
+        """Compile a `SINK` with a `Signature`, at the description's level or a lower one."""
 
     @abstractmethod
     def load(self, binary: Binary) -> Any:
