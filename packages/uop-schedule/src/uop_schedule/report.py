@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from uop.ir import Dim, UOp, render
-from uop.ir.loops import TRUE
+from uop.ir import Dim, UOp, render, substitute
+from uop.ir.loops import TRUE, with_id
 from uop_schedule.nests import Access, Fusion
 
 
 def describe(fusion: Fusion) -> str:
     kernels = {nest: number for number, nest in enumerate(reversed(fusion.nests))}
 
+    short: dict[UOp, UOp] = {}
+
+    def text(index: UOp) -> str:
+        for scope in sorted(index.scopes.difference(short), key=lambda scope: scope.arg.id):
+            short[scope] = with_id(scope, len(short))
+        return render(substitute(index, short))
+
     def place(access: Access) -> str:
-        gate = "" if access.gate is TRUE else f" if {render(access.gate)}"
-        return f"nest {kernels[access.nest]} [{', '.join(map(render, access.at))}]{gate}"
+        gate = "" if access.gate is TRUE else f" if {text(access.gate)}"
+        return f"nest {kernels[access.nest]} [{', '.join(map(text, access.at))}]{gate}"
 
     lines = []
     for node in fusion.nodes:
