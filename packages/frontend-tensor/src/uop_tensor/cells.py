@@ -12,9 +12,9 @@ from uop.errors import DeviceError, TraceError
 from uop.ir import Ops, UOp
 from uop.runtime import driver
 from uop.runtime.buffers import unshaped
+from uop.runtime.origins import user_origin
 from uop.runtime.storage import Storage
 from uop_tensor.graphs.updates import HAS_MEMORY
-from uop_tensor.origin import user_line
 from uop_tensor.tracing.trace import ACTIVE, Trace
 
 MAX_DEPTH = 1000
@@ -101,7 +101,7 @@ Cell = StoredCell | TracedCell
 
 
 def _needs_data(action: str) -> TraceError:
-    file, line = user_line()
+    file, line = user_origin()
     return TraceError(
         f'{action} needs the data of a tensor, which jit does not have while it traces\n  File "'
         f'{file}", line {line}\nChoose with uop.where, or return the tensor and read it outside.'

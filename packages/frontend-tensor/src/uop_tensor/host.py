@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,24 +26,35 @@ def to_numpy(data: Any, dtype: DType | None = None) -> NDArray[Any]:
         array = np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"the nested sequences do not form an array: {error}") from None
-    if array.dtype.kind in "USc" or (array.dtype.kind == "O" and dtype is None):
+    # Python's widest integers are objects to NumPy. So is None, which it would turn into NaN.
+    are_numbers = array.dtype.kind != "O" or (
+        dtype is not None and all(isinstance(item, Real) for item in array.flat)
+    )
+    if array.dtype.kind in "USc" or not are_numbers:
         raise DTypeError(
             f"a tensor holds booleans, integers of up to 64 bits or real floats, but this "
             f"{type(data).__name__} gives the dtype {array.dtype}"
         )
-    is_python = _holds_python_numbers(data)
     if dtype is None:
         dtype = dtypes.as_dtype(array.dtype)
-        dtype = dtypes.float32 if is_python and dtype is dtypes.float64 else dtype
+        dtype = dtypes.float32 if dtype is dtypes.float64 and not _holds_float64(data) else dtype
     with np.errstate(all="ignore"):
         # From the Python numbers themselves, so that one that does not fit is an error.
-        return np.asarray(data if is_python and dtype.is_integer else array, dtype.numpy)
+        return np.asarray(data if dtype.is_integer else array, dtype.numpy)
 
 
-def _holds_python_numbers(data: Any) -> bool:
-    while isinstance(data, list | tuple | range):
-        data = data[0] if data else 0
-    return isinstance(data, int | float) and not isinstance(data, np.generic)
+def _holds_float64(data: Any) -> bool:
+    """Whether any part of nested lists has that dtype of its own, as Python's floats do not."""
+    pending = [data]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list | tuple | range):
+            pending.extend(() if set(map(type, item)) <= {bool, int, float} else item)
+        elif isinstance(item, np.float64) or (
+            not isinstance(item, int | float) and np.asarray(item).dtype.type is np.float64
+        ):
+            return True
+    return False
 
 
 def copy_in(array: NDArray[Any], device: str) -> Cell:

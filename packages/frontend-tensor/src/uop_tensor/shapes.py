@@ -14,6 +14,7 @@ from typing import Any
 from uop import dtypes
 from uop.errors import AxisError, ShapeError, TraceError
 from uop.ir import Dim, UOp, tensors
+from uop.ir.node import as_node
 from uop_tensor.tracing.scalars import Scalars
 from uop_tensor.tracing.symbols import IntegerSymbol, symbol
 from uop_tensor.tracing.trace import ACTIVE
@@ -105,7 +106,9 @@ def parse_reshape(source: Shape, shape: ShapeLike) -> Shape:
         )
     if unknown:
         sizes[unknown[0]] = total // known
-    return tuple([to_dim(size, 0, to_dim(total) or None) for size in sizes])
+    # No size is above the total, unless another is 0.
+    most = to_dim(total) if as_node(to_dim(total)).bounds.low > 0 else None
+    return tuple([to_dim(size, 0, most) for size in sizes])
 
 
 def parse_axis(axis: Any, shape: Shape, name: str, extra: int = 0) -> int:

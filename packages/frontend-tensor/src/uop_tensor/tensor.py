@@ -81,7 +81,7 @@ class Tensor(Operators, Reductions, Reading):
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: object) -> bool:
-        return bool(self.eq(value).any())
+        return isinstance(value, (Tensor, *_ARRAY_LIKE)) and bool(self.eq(value).any())
 
     def apply(self, op: Ops, *operands: Any) -> Tensor:
         if len(operands) == 1:
@@ -104,6 +104,9 @@ class Tensor(Operators, Reductions, Reading):
 
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
 
     def __matmul__(self, other: Any) -> Tensor:
         return _operator(contraction.matmul, self, other)

@@ -9,9 +9,9 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import DTypeError
 from uop.ir import Fault, Group, Math, Ops, UOp, tensors
+from uop.runtime.origins import user_origin
 from uop.settings import current_options
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits, floating, widened
-from uop_tensor.origin import user_line
 from uop_tensor.shapes import broadcast
 from uop_tensor.tracing.symbols import Symbol
 
@@ -53,7 +53,7 @@ def checked(x: UOp, ok: UOp, fault: Fault) -> UOp:
     if ok.bounds.low:
         return x
     node = tensors.check(x, tensors.reduce(ok, Ops.AND, range(len(ok.shape))), fault)
-    node.origin = user_line()  # Afresh, since an equal node may have been built on another line.
+    node.origin = user_origin()  # Afresh, since an equal node may have been built on another line.
     return node
 
 

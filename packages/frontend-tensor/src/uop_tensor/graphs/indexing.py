@@ -30,6 +30,9 @@ from uop_tensor.shapes import (
 )
 from uop_tensor.views import Step, View
 
+_OUT_OF_RANGE = Fault("IndexError", "an index tensor holds a value that is out of range")
+"""It names no size: a fault is part of a graph's structure, so each size would be compiled anew."""
+
 
 class Key(NamedTuple):
     view: View
@@ -204,10 +207,7 @@ def pick(shape: Shape, arrays: dict[int, UOp], place: int, trusted: Sequence[int
         if axis in arrays:
             index, ok = _wrap(arrays[axis], size)
             if axis not in trusted:
-                message = f"an index is out of range for an axis of size {size}"
-                if isinstance(size, UOp):
-                    message = "an index is out of range for its axis"
-                checks.append((ok, Fault("IndexError", message)))
+                checks.append((ok, _OUT_OF_RANGE))
             term = stretch(index * stride, common, "indexing")
             term = tensors.reshape(term, (*common, *(1,) * (len(others) - place)))
             terms.append(tensors.expand(term, result))

@@ -65,13 +65,9 @@ def softmax(
     input = as_tensor(input) if dtype is None else as_tensor(input).astype(dtype)
     x = _wide(input)
     line = parse_axis(dim if axis is None else axis, x._dims, "softmax")
-    powers = _powers(x, line)
+    # The largest power is 1, so that none overflows.
+    powers = x if x.shape[line] == 0 else exp(x - x.max(line, keepdims=True))
     return _rounded(powers / powers.sum(line, keepdims=True), input)
-
-
-def _powers(x: Tensor, axis: int) -> Tensor:
-    """A softmax before its division. The largest power is 1, so that none overflows."""
-    return x.copy() if x.shape[axis] == 0 else exp(x - x.max(axis, keepdims=True))
 
 
 def gelu(input: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor:
@@ -114,6 +110,8 @@ def embedding(input: Tensor, weight: Tensor) -> Tensor:
         raise ShapeError(f"embedding needs a weight of shape (rows, features), not {weight.shape}")
     if not indices.dtype.is_integer:
         raise DTypeError(f"embedding needs integer indices, not {indices.dtype}")
+    if indices.dtype.is_signed:  # A negative index is an error here, and does not wrap.
+        indices = where(indices < 0, dtypes.int64.max, indices.astype(dtypes.int64))
     return weight[indices]
 
 
@@ -129,7 +127,8 @@ def scaled_dot_product_attention(
     """Attention of queries `(..., L, E)` to keys `(..., S, E)` with values `(..., S, V)`.
 
     A boolean mask is true where a query may attend, and a float mask is added to the scores.
-    `is_causal` lets query `i` attend to the keys up to `i`.
+    `is_causal` lets query `i` attend to the keys up to `i`. A query that the mask lets attend to
+    nothing gives zeros.
     """
     inputs = [as_tensor(x) for x in (query, key, value)]
     q, k, v = map(_wide, inputs)
@@ -147,6 +146,14 @@ def scaled_dot_product_attention(
     if is_causal:
         rows, columns = (arange(size, device=q.device) for size in scores.shape[-2:])
         scores = where(columns <= rows[:, None], scores, -math.inf)
-    powers = _powers(scores, -1)
-    mixed = powers @ v
-    return _rounded(mixed if k.shape[-2] == 0 else mixed / powers.sum(-1, keepdims=True), *inputs)
+    if k.shape[-2] == 0:
+        return _rounded(scores @ v, *inputs)
+    peak = scores.max(-1, keepdims=True)
+    if attn_mask is None:
+        powers = exp(scores - peak)
+        total = powers.sum(-1, keepdims=True)
+    else:
+        is_blind = peak == -math.inf
+        powers = exp(scores - where(is_blind, 0, peak))
+        total = where(is_blind, 1, powers.sum(-1, keepdims=True))
+    return _rounded(powers @ v / total, *inputs)

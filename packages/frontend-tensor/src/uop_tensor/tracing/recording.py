@@ -69,6 +69,7 @@ class Recording:
         """For each cell among the arguments: itself, if the function also reached it otherwise."""
         placeholders = [cell.first for cell in trace.parameters.values()]
         self._executable = Executable(outputs, devices, placeholders)
+        trace.release()
         self._new = len(outputs) - len(self._written)
 
         nodes = [result.node for result in self._results if isinstance(result, _Number)]

@@ -23,5 +23,10 @@ class Trace:
         self.tensors: list[weakref.ref[Tensor]] = []
         """Every tensor that was made during the trace."""
 
+    def release(self) -> None:
+        """Let go of the cells from outside. In a cycle, their memory would await a collection."""
+        self.parameters.clear()
+        self.captured.clear()
+
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("uop_tensor.trace", default=None)
