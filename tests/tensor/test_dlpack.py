@@ -1,0 +1,100 @@
+"""Memory that is shared with NumPy and PyTorch."""
+
+import gc
+
+import numpy as np
+import pytest
+import torch
+
+import uop
+from support.tensor_checks import BFLOAT16, DTYPES, assert_same, counting
+
+pytestmark = pytest.mark.usefixtures("device")
+LAYOUTS = {
+    "whole": lambda x: x,
+    "transposed": lambda x: x.T,
+    "reversed": lambda x: x[::-1, ::-1],
+    "with gaps": lambda x: x[1::2, 4:0:-3],
+    "one element": lambda x: x[1, 2, ...],
+    "empty": lambda x: x[:0],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_imported_array_is_read_and_written_in_place(staged, layout):
+    def double(x):
+        x *= 2
+
+    view, whole, expected = LAYOUTS[layout], counting(4, 5), counting(4, 5)
+    tensor = uop.from_dlpack(view(whole))
+    before = tensor + 0
+    whole += 1
+    expected += 1
+    staged(double)(tensor)
+    double(view(expected))
+    np.testing.assert_array_equal(whole, expected)
+    assert_same(tensor, view(expected))
+    assert_same(before, view(counting(4, 5)))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_exported_view_follows_writes_from_both_sides(layout):
+    view, expected = LAYOUTS[layout], counting(4, 5)
+    tensor = uop.asarray(expected)
+    earlier = tensor * 1
+    array = np.from_dlpack(view(tensor))
+    tensor[...] = tensor[::-1] + 1
+    expected[...] = expected[::-1] + 1
+    np.testing.assert_array_equal(array, view(expected))
+    array[...] = view(expected)[...] = -1
+    assert_same(tensor, expected)
+    assert_same(earlier, counting(4, 5))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_each_dtype_passes_to_pytorch_and_back_without_a_copy(dtype):
+    array = counting(2, 3).astype(dtype)
+    theirs = torch.from_dlpack(uop.asarray(array))
+    assert theirs.dtype == getattr(torch, dtype.name)
+    assert theirs.tolist() == array.astype(np.float32 if dtype == BFLOAT16 else dtype).tolist()
+    ours = uop.from_dlpack(theirs)
+    assert_same(ours, array)
+    assert torch.from_dlpack(ours).data_ptr() == theirs.data_ptr()
+
+
+def test_shared_memory_outlives_its_first_owner():
+    exported = torch.from_dlpack(uop.asarray(counting(1000)))
+    imported = uop.from_dlpack(torch.arange(1000.0))
+    gc.collect()
+    others = [uop.asarray(-counting(1000)) for _ in range(4)], torch.zeros(1000)
+    assert exported.tolist() == imported.tolist() == (-others[0][0]).tolist()
+
+
+def test_two_tensors_over_overlapping_memory_behave_as_the_arrays_do(staged):
+    def step(a, b):
+        a += b
+        return b * 1
+
+    array, expected = counting(40), counting(40)
+    result = staged(step)(uop.from_dlpack(array[1:]), uop.from_dlpack(array[:-1]))
+    assert_same(result, step(expected[1:], expected[:-1]))
+    np.testing.assert_array_equal(array, expected)
+
+
+def test_a_copy_is_not_shared():
+    array = counting(3)
+    tensor = uop.from_dlpack(array, copy=True)
+    array[0] = 5
+    np.from_dlpack(tensor, copy=True)[1] = 5
+    assert tensor.tolist() == [0, 1, 2]
+
+
+def test_read_only_memory_is_never_written():
+    array = counting(3)
+    array.flags.writeable = False
+    for source in (array, np.broadcast_to(counting(1), (3,))):
+        tensor = uop.from_dlpack(source)
+        assert_same(tensor + 1, source + 1)
+        assert not np.from_dlpack(tensor).flags.writeable
+        with pytest.raises(ValueError, match="read-only"):
+            tensor[0] = 1
