@@ -1,8 +1,9 @@
 """Runs a loop-level graph on demand, so that no answer depends on an order of instructions.
 
 A node is computed when something first needs it, and again only after its innermost scope has been
-entered anew. For speed, the unit of demand is a block: nodes of one scope that are always needed
-together. Blocks wait for each other on an explicit stack, so nothing recurses.
+entered anew. A scope needs all that touches memory in it, as on a device, so an access that has
+slipped out of its guard is caught. For speed, the unit of demand is a block: nodes of one scope
+that are always needed together. Blocks wait for each other on a stack, so nothing recurses.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from uop.ir import Group, Ops, UOp
+from uop.ir.blocks import touching_memory
 from uop.ir.loops import Branch, Loop
 from uop_interp.elementwise import Function, constant
 from uop_interp.instructions import FailedAssertionError, instruction_of
@@ -52,9 +54,10 @@ class LoopProgram:
         for block in itertools.chain(*self.blocks.values()):
             block.steps.reverse()
             block.needs.reverse()
-        for node in nodes:
-            if node.op in Group.LOOP:
-                homes[node].needs += self._invariants(node.src[0])
+        impure = touching_memory(nodes)
+        for block in dict.fromkeys(home for node, home in homes.items() if node in impure):
+            if block is not (first := self.blocks[block.scope][0]):
+                first.needs.append(block)
 
     def _new_block(self, scope: UOp | None) -> Block:
         self.blocks[scope].append(Block(scope))
@@ -88,18 +91,6 @@ class LoopProgram:
         else:
             self._want(block, node.src)
         return block
-
-    def _invariants(self, scope: UOp) -> list[Block]:
-        """What every iteration needs from outside. It has left the loop, so it runs regardless."""
-        found = dict.fromkeys(self.blocks[scope][:1])
-        stack = list(found)
-        while stack:
-            for need in stack.pop().needs:
-                if need not in found:
-                    found[need] = None
-                    if need.scope is scope:
-                        stack.append(need)
-        return [block for block in found if block.scope is not scope]
 
     def run(self, arguments: Arguments) -> None:
         run = _Run(self, arguments)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from uop import dtypes
-from uop.dtypes import DType
+from uop.dtypes import DType, Scalar
 from uop.ir import Ops
 from uop.ir.tensors import identity_of
 from uop_interp.elementwise import constant
@@ -29,13 +29,14 @@ _UFUNCS: dict[Ops, np.ufunc] = {
 class Accumulator:
     """A reduction that is given its elements a piece at a time, and rounds at the end."""
 
-    def __init__(self, op: Ops, dtype: DType) -> None:
+    def __init__(self, op: Ops, dtype: DType, start: Scalar | None = None) -> None:
         self._ufunc, self._dtype = _UFUNCS[op], dtype
         if dtype.is_float and op is Ops.ADD:
             self._wide = dtypes.float64
         else:
             self._wide = dtypes.float32 if dtype.is_half else dtype
-        self._total = self._identity = constant(identity_of(op, dtype), self._wide)
+        start = identity_of(op, dtype) if start is None else start
+        self._total = self._identity = constant(start, self._wide)
 
     def add(self, piece: Value, axes: tuple[int, ...]) -> None:
         part = self._ufunc.reduce(piece, axes, self._wide.numpy, initial=self._identity)
@@ -48,6 +49,13 @@ class Accumulator:
 def reduce(op: Ops, dtype: DType, x: Value, axes: tuple[int, ...]) -> Value:
     accumulator = Accumulator(op, dtype)
     accumulator.add(x, axes)
+    return accumulator.result()
+
+
+def reduce_lanes(op: Ops, dtype: DType, x: Value) -> Value:
+    """Only the lanes take part, so their sum is -0.0 if all of them are."""
+    accumulator = Accumulator(op, dtype, -0.0 if dtype.is_float and op is Ops.ADD else None)
+    accumulator.add(x, (0,))
     return accumulator.result()
 
 
