@@ -15,6 +15,7 @@ from uop.ir import Math, Ops, PatternMatcher, UOp, UPat, graph_rewrite
 from uop.ir.node import users_of
 from uop_codegen.decompose import division, floats, integers
 from uop_codegen.decompose.sweep import lacks
+from uop_codegen.permissions import order_broken_reductions
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -38,7 +39,8 @@ class _Context:
 
 
 def late_rewrites(graph: UOp, context: PassContext) -> UOp:
-    return graph_rewrite(graph, rules, _Context(graph, context), top_down=True)
+    rewritten = graph_rewrite(graph, rules, _Context(graph, context), top_down=True)
+    return order_broken_reductions(rewritten)
 
 
 rules = PatternMatcher()
@@ -125,7 +127,9 @@ def floor_by_truncating(ctx: _Context, node: UOp, n: UOp, k: UOp) -> UOp | None:
 
 @rules.add(UPat(Ops.MULHI, src=(n, k)))
 def multiply_high_in_parts(ctx: _Context, n: UOp, k: UOp) -> UOp | None:
-    return integers.multiply_high(n, k) if ctx.lacks(Ops.MULHI, n) else None
+    """Vector units multiply words of 32 bits, so whole lanes of 64 would go one at a time."""
+    wide_lanes = n.dtype.bits == 64 and n.dtype.lanes > 2
+    return integers.multiply_high(n, k) if wide_lanes or ctx.lacks(Ops.MULHI, n) else None
 
 
 # Negation and subtraction.

@@ -18,27 +18,34 @@ _CONCURRENT = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD})
 
 
 def carries_fit_kinds(nodes: Sequence[UOp]) -> Findings:
-    users = users_of(nodes)
-    closers = {node.src[0]: node for node in nodes if node.op in Group.LOOP}
-    for node in closers.values():
-        if node.op is Ops.WHILE or (kind := node.src[0].arg.kind) is AxisKind.ORDERED:
-            continue
-        loop = Loop.of(node)
+    for node in filter(_is_reordered, nodes):
+        loop, kind = Loop.of(node), node.src[0].arg.kind
         if loop.running is not TRUE:
             yield node, f"a {kind.name} loop cannot end early, but runs while {show(loop.running)}"
         for carry in loop.carries:
-            if carry.dtype.is_memory:
-                continue
-            if kind in _CONCURRENT:
+            if kind in _CONCURRENT and not carry.dtype.is_memory:
                 yield node, f"a {kind.name} loop carries only versions, but has {show(carry)}"
-            if not _is_reduction(carry, users, closers):
-                yield (
-                    node,
-                    (
-                        f"a {kind.name} loop carries only versions and reductions, but {show(carry)} "
-                        f"becomes {show(loop.updates[carry.arg])}, or has another use"
-                    ),
-                )
+    for node, carry in broken_reductions(nodes):
+        kind, update = node.src[0].arg.kind, Loop.of(node).updates[carry.arg]
+        found = f"{show(carry)} becomes {show(update)}, or has another use"
+        yield node, f"a {kind.name} loop carries only versions and reductions, but {found}"
+
+
+def broken_reductions(nodes: Sequence[UOp]) -> list[tuple[UOp, UOp]]:
+    """Each loop that is not `ORDERED`, with each value that it carries and is no reduction."""
+    closers = {node.src[0]: node for node in nodes if node.op in Group.LOOP}
+    carried = [
+        (node, carry)
+        for node in filter(_is_reordered, closers.values())
+        for carry in Loop.of(node).carries
+        if not carry.dtype.is_memory
+    ]
+    users = users_of(nodes) if carried else {}
+    return [(node, carry) for node, carry in carried if not _is_reduction(carry, users, closers)]
+
+
+def _is_reordered(node: UOp) -> bool:
+    return node.op is Ops.FOR and node.src[0].arg.kind is not AxisKind.ORDERED
 
 
 def _is_reduction(carry: UOp, users: Mapping[UOp, list[UOp]], closers: Mapping[UOp, UOp]) -> bool:

@@ -90,7 +90,8 @@ def _expand(node: UOp) -> Problems:
     yield from _check_axes(node.arg, x)
     wanted = tuple(1 if axis in node.arg else size for axis, size in enumerate(node.shape))
     if x.shape != wanted:
-        yield f"it repeats the axes {node.arg} of {show_shape(wanted)}, not of {show_shape(x.shape)}"
+        shapes = f"{show_shape(wanted)}, not of {show_shape(x.shape)}"
+        yield f"it repeats the axes {node.arg} of {shapes}"
 
 
 def _window(node: UOp) -> Problems:

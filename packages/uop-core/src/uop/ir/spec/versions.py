@@ -52,8 +52,10 @@ def versions_form_chains(nodes: Sequence[UOp]) -> Findings:
     for node in nodes:
         if node.dtype.is_memory:
             plain[node] = plain[node.src[0]] if node.op is Ops.AFTER else node
-        if node.op is Ops.LOAD:
-            loads[plain[node.src[0]]].append(node)
+        if node.op is Ops.LOAD or node.op is Ops.CUSTOM:
+            for source in node.src:
+                if source.dtype.is_memory:
+                    loads[plain[source]].append(node)
         for replaced, scopes in _replaced_by(node):
             version = plain[replaced]
             for scope in scopes - version.scopes:
@@ -61,13 +63,8 @@ def versions_form_chains(nodes: Sequence[UOp]) -> Findings:
                     yield node, f"it writes {show(version)} in a loop that does not carry it"
             for other in writers[version]:
                 if not exclusive(scopes, other.scopes):
-                    yield (
-                        node,
-                        (
-                            f"a version has one writer on any path, but {show(version)} is also "
-                            f"replaced by {show(other.node)}"
-                        ),
-                    )
+                    found = f"{show(version)} is also replaced by {show(other.node)}"
+                    yield node, f"a version has one writer on any path, but {found}"
             writers[version].append(_Writer(node, scopes))
 
     # A loop that carries a version has replaced it as soon as its scope is entered.
@@ -111,10 +108,5 @@ def _late_loads(nodes: Sequence[UOp], waits: dict[UOp, list[UOp]]) -> Findings:
     except graphlib.CycleError as error:
         for load, writer in itertools.pairwise(error.args[1]):
             if load in waits.get(writer, ()):
-                yield (
-                    load,
-                    (
-                        f"it must run before {show(writer)} replaces the version that it reads, "
-                        "but can only run after"
-                    ),
-                )
+                replacement = f"{show(writer)} replaces the version that it reads"
+                yield load, f"it must run before {replacement}, but can only run after"
