@@ -58,22 +58,24 @@ class DType:
 
     def vec(self, lanes: int) -> DType:
         """This element type with the given number of lanes."""
-        return self.scalar._form(lanes, False, f"{self.scalar.name}.vec({lanes})")
+        return self.scalar._forms.get((lanes, False)) or self.scalar._new_form(lanes, False)
 
     @property
     def memory(self) -> DType:
         """The type of a version of a memory that holds these scalars."""
-        return self.scalar._form(1, True, f"{self.scalar.name}.memory")
+        return self.scalar._forms.get((1, True)) or self.scalar._new_form(1, True)
 
-    def _form(self, lanes: int, is_memory: bool, name: str) -> DType:
-        form = self._forms.get((lanes, is_memory))
-        if form is None:
-            new = DType(name, self.kind, self.numpy, scalar=self, lanes=lanes, is_memory=is_memory)
-            form = self._forms.setdefault((lanes, is_memory), new)
-        return form
+    def _new_form(self, lanes: int, is_memory: bool) -> DType:
+        if lanes < 1:
+            raise DTypeError(f"a vector of {self} needs at least 1 lane, not {lanes}")
+        name = f"{self}.memory" if is_memory else f"{self}.vec({lanes})"
+        new = DType(name, self.kind, self.numpy, scalar=self, lanes=lanes, is_memory=is_memory)
+        return self._forms.setdefault((lanes, is_memory), new)  # Another thread may be first.
 
     def convert(self, value: Scalar) -> Scalar:
         """The Python number that a `CAST` of `value` to this type gives."""
+        if isinstance(value, np.generic):
+            value = value.item()
         if self.is_bool:
             return bool(value)
         if self.is_float:

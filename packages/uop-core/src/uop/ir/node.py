@@ -6,7 +6,9 @@ bounds and open scopes) follows from the node alone, and so holds wherever the n
 
 from __future__ import annotations
 
+import math
 import weakref
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -30,9 +32,12 @@ class _Entry(weakref.ref["UOp"]):
 _interned: dict[tuple[Any, ...], _Entry] = {}
 
 
-def _forget(entry: _Entry, table: dict[tuple[Any, ...], _Entry] = _interned) -> None:
-    if table.get(entry.key) is entry:
-        table.pop(entry.key, None)
+def _forget(entry: _Entry, table: Any = _interned, remove: Any = _remove_dead_weakref) -> None:
+    """Tests and removes in one step, since another thread may be making the same node again.
+
+    The defaults outlive the module's globals when the interpreter shuts down.
+    """
+    remove(table, entry.key)
 
 
 class UOp(Operators):
@@ -73,10 +78,9 @@ class UOp(Operators):
         node.shape = rule(node) if rule else ()
         entry = _Entry(node, _forget)
         entry.key = key
-        winner = _interned.setdefault(key, entry)()  # Another thread may have been first.
-        if winner is None:
-            _interned[key] = entry
-            return node
+        # Another thread may have been first, or be about to forget an equal node that has died.
+        while (winner := _interned.setdefault(key, entry)()) is None:
+            _forget(entry)
         return winner
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -91,8 +95,9 @@ class UOp(Operators):
 
     @staticmethod
     def const(value: Scalar, dtype: DType = dtypes.index) -> UOp:
-        """A constant, the same in every lane."""
-        return UOp(Ops.CONST, dtype, (), dtype.convert(value))
+        """A constant, the same in every lane. There is one NaN, whose sign is clear."""
+        value = dtype.convert(value)
+        return UOp(Ops.CONST, dtype, (), value if value == value else math.nan)
 
     @staticmethod
     def variable(
@@ -103,7 +108,10 @@ class UOp(Operators):
     ) -> UOp:
         """A scalar that is given at run time, within inclusive bounds."""
         low, high = dtype.min if low is None else low, dtype.max if high is None else high
-        return UOp(Ops.VARIABLE, dtype, (), Variable(name, low, high))
+        # Limits of 1 and 1.0, or 0.0 and -0.0, give one node, so they must print alike.
+        number = float if dtype.is_float else int
+        limits = number(max(low, dtype.min)) + 0, number(min(high, dtype.max)) + 0
+        return UOp(Ops.VARIABLE, dtype, (), Variable(name, *limits))
 
     @staticmethod
     def sink(*results: UOp, arg: Any = None) -> UOp:

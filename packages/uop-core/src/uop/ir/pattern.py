@@ -75,11 +75,18 @@ class UPat(Operators):
 class Rule:
     """A pattern, and a function from the nodes that it names to a replacement or `None`.
 
-    A function with a parameter called `ctx` also gets the rewrite's context.
+    A function with a parameter called `ctx` also gets the rewrite's context. A node for which
+    `spare` is true is never replaced.
     """
 
-    def __init__(self, pattern: UPat, function: Callable[..., UOp | None]) -> None:
+    def __init__(
+        self,
+        pattern: UPat,
+        function: Callable[..., UOp | None],
+        spare: Callable[[UOp], bool] | None = None,
+    ) -> None:
         self.pattern, self.function, self.name = pattern, function, function.__name__
+        self.spare = spare
         self.attempt: Callable[[UOp, Any], UOp | None] = self._compile_and_attempt
 
     def _compile_and_attempt(self, node: UOp, ctx: Any) -> UOp | None:
@@ -151,10 +158,14 @@ class PatternMatcher:
     def __add__(self, other: PatternMatcher) -> PatternMatcher:
         return PatternMatcher(self.rules + other.rules)
 
+    def sparing(self, spare: Callable[[UOp], bool]) -> PatternMatcher:
+        """These rules, with `spare` as the test of each. They keep it when joined with others."""
+        return PatternMatcher(Rule(rule.pattern, rule.function, spare) for rule in self.rules)
+
     def match(self, node: UOp, ctx: Any = None) -> tuple[UOp, Rule] | None:
         """The first replacement that a rule gives for this node, and that rule."""
         for rule in self._by_op.get(node.op, ()):
             new = rule.attempt(node, ctx)
-            if new is not None:
+            if new is not None and not (rule.spare and rule.spare(node)):
                 return new, rule
         return None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from uop.errors import RewriteError
 from uop.ir.node import UOp
-from uop.ir.pattern import PatternMatcher
+from uop.ir.pattern import PatternMatcher, Rule
 
 MAX_REWRITE_DEPTH = 10_000
 """How many replacements may be waiting, each on the result of the next."""
@@ -28,9 +27,11 @@ def graph_rewrite(
     node before they are. `done` keeps results between calls with the same rules and context.
     """
     done = {} if done is None else done
-    waiting: dict[UOp, UOp] = {}  # A node, and the replacement whose result will be its own.
+    # A node, the replacement whose result will be its own, and the rule that gave it, if one did.
+    # Entries are in order: each is needed for the one before.
+    waiting: dict[UOp, tuple[UOp, Rule | None]] = {}
     entered: set[UOp] = set()
-    recent: deque[str] = deque(maxlen=16)
+    limit = MAX_REWRITE_DEPTH
     stack = [root]
     while stack:
         node = stack[-1]
@@ -38,10 +39,11 @@ def graph_rewrite(
             stack.pop()
             continue
         if node in waiting:
-            new = waiting.pop(node)
+            new, _ = waiting[node]
             if new not in done:
-                raise _endless(recent)
+                raise _endless(waiting, stack[stack.index(node) :])
             done[node] = done[new]
+            del waiting[node]
             continue
         found = None
         if node not in entered:
@@ -53,36 +55,34 @@ def graph_rewrite(
         if found is None:
             try:
                 src = tuple([done[source] for source in node.src])
-            except KeyError:  # A replacement contains the node that it replaces.
-                raise _endless(recent) from None
+            except KeyError:  # The replacement of a source contains this node.
+                raise _endless(waiting, stack[stack.index(node) :]) from None
             if src != node.src:
-                waiting[node] = node.replace(src=src)
-                stack.append(waiting[node])
+                new = node.replace(src=src)
+                waiting[node] = new, None
+                stack.append(new)
                 continue
             found = rules.match(node, ctx)
         if found is None:
             done[node] = node
             continue
-        new, rule = found
-        recent.append(rule.name)
-        if len(waiting) > MAX_REWRITE_DEPTH and _is_runaway(waiting, root):
-            raise _endless(recent)
+        if len(waiting) > limit:
+            # A deep graph may have a replacement waiting at each node, but not many times that.
+            limit = MAX_REWRITE_DEPTH + 4 * len(root.toposort())
+            if len(waiting) > limit:
+                raise _endless(waiting, list(waiting)[-100:])
+        new, _ = waiting[node] = found
         if new.origin is None:
             new.origin = node.origin
-        waiting[node] = new
         stack.append(new)
     return done[root]
 
 
-def _is_runaway(waiting: dict[UOp, UOp], root: UOp) -> bool:
-    """A deep graph may have a replacement waiting at each node, but not many times that."""
-    return len(waiting) % MAX_REWRITE_DEPTH < 2 and len(waiting) > 4 * len(root.toposort())
-
-
-def _endless(recent: deque[str]) -> RewriteError:
-    names = ", ".join(dict.fromkeys(recent))
+def _endless(waiting: Mapping[UOp, tuple[UOp, Rule | None]], cycle: list[UOp]) -> RewriteError:
+    applied = [waiting[node][1] for node in cycle if node in waiting]
+    names = ", ".join(dict.fromkeys(rule.name for rule in applied if rule is not None))
     return RewriteError(
-        f"the rewrite does not end. The last rules applied were: {names}. "
+        f"the rewrite does not end. The rules that keep applying are: {names}. "
         "One of them undoes another, or matches its own result."
     )
 
@@ -98,6 +98,8 @@ def transform(root: UOp, rebuild: Callable[[UOp, tuple[UOp, ...]], UOp | None]) 
         new = rebuild(node, src)
         if new is None:
             new = node if src == node.src else node.replace(src=src)
+        elif new.origin is None:
+            new.origin = node.origin
         done[node] = new
     return done[root]
 

@@ -20,6 +20,7 @@ rules = PatternMatcher()
 
 _INTEGERS = (*dtypes.INTEGERS, dtypes.index)
 _EXACT = (*_INTEGERS, dtypes.bool_)
+_POSITION_OPS = Group.ELEMENTWISE | {Ops.AFTER, Ops.BROADCAST}
 _any, _c = UPat.var("x"), UPat.const("c")
 _integer, _exact = UPat.var("x", _INTEGERS), UPat.var("x", _EXACT)
 _float = UPat.var("x", dtypes.FLOATS)
@@ -46,7 +47,15 @@ def fold_constants(u: UOp) -> UOp | None:
 def fold_single_value(u: UOp) -> UOp | None:
     """`r // 8  ->  0` for `r < 8`: an integer or a condition whose bounds meet is a constant."""
     low, high = u.bounds
-    return UOp.const(low, u.dtype) if low == high else None
+    return UOp.const(low, u.dtype) if low == high and not _is_guarded_position(u) else None
+
+
+def _is_guarded_position(u: UOp) -> bool:
+    """`after(0, check) * stride` is 0, but an access at it must still wait for the check."""
+    known = u.toposort(
+        lambda x: x.op in _POSITION_OPS and x.dtype.is_integer and x.bounds.low == x.bounds.high
+    )
+    return any(x.op is Ops.AFTER for x in known)
 
 
 @rules.add(UPat(Group.REDUCTION, _EXACT, (_any, _c), name="u"))

@@ -30,6 +30,8 @@ def drop_idle_conversion(u: UOp, x: UOp) -> UOp | None:
 @rules.add(UPat(Ops.CAST, src=(UPat(Ops.CAST, src=(_x,), name="middle"),), name="u"))
 def skip_lossless_cast(u: UOp, middle: UOp, x: UOp) -> UOp | None:
     """`index(int64(i))  ->  i`, where the type in the middle holds every value."""
+    if x.dtype.is_half and middle.dtype.scalar is dtypes.float32 and u.dtype is not x.dtype:
+        return None  # Devices convert a half only to float32, so `decompose` makes this pair.
     return u.replace(src=(x,)) if _holds(middle.dtype, x) else None
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from uop.ir.algebra import booleans, comparisons, constants, conversions, division, linear, sums
 from uop.ir.args import AxisKind
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
-from uop.ir.pattern import PatternMatcher, Rule
+from uop.ir.pattern import PatternMatcher
 from uop.ir.rewrite import graph_rewrite
 
 
@@ -22,16 +20,13 @@ def _is_reduction_step(node: UOp) -> bool:
     return False
 
 
-class Algebra(PatternMatcher):
-    """Leaves alone the nodes whose form says something: tagged ones, and steps of reductions."""
-
-    def match(self, node: UOp, ctx: Any = None) -> tuple[UOp, Rule] | None:
-        found = super().match(node, ctx)
-        return None if found is None or node.tag is not None or _is_reduction_step(node) else found
+def has_fixed_form(node: UOp) -> bool:
+    """Whether its form says something, as that of a tagged node or a step of a reduction does."""
+    return node.tag is not None or _is_reduction_step(node)
 
 
 _TOPICS = (constants, conversions, booleans, comparisons, linear, division, sums)
-RULES: PatternMatcher = Algebra(rule for topic in _TOPICS for rule in topic.rules.rules)
+RULES = sum((topic.rules for topic in _TOPICS), PatternMatcher()).sparing(has_fixed_form)
 
 
 def simplify(u: UOp, done: dict[UOp, UOp] | None = None) -> UOp:

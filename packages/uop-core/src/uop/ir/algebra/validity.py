@@ -14,7 +14,7 @@ from uop.ir.algebra.comparisons import choose, decide
 from uop.ir.algebra.division import divide
 from uop.ir.algebra.facts import Facts
 from uop.ir.algebra.polynomial import Polynomial
-from uop.ir.algebra.simplifier import RULES, Algebra, simplify
+from uop.ir.algebra.simplifier import RULES, has_fixed_form, simplify
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.pattern import PatternMatcher, UPat
@@ -55,7 +55,7 @@ def divide_under_mask(ctx: Mask, u: UOp) -> UOp | None:
     return divide(u, Facts(u, ctx.assumed))
 
 
-_UNDER_MASK = Algebra(RULES.rules + rules.rules)
+_UNDER_MASK = RULES + rules.sparing(has_fixed_form)
 
 
 def _is_arithmetic(node: UOp) -> bool:
