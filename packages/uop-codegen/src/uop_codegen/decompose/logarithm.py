@@ -79,6 +79,8 @@ def _precise_log2(f: Format, x: UOp) -> Pair:
 def power(f: Format, x: UOp, y: UOp) -> UOp:
     if y.op is Ops.CONST and (simple := _small_power(x, y.value)) is not None:
         return simple
+    if x.op is Ops.CONST and x.value == 2:
+        return exp2(f, y)
     a = magnitude(x)
     logarithm = _precise_log2(f, a)
     head, error = pairs.exact_product(f, y, logarithm.head)

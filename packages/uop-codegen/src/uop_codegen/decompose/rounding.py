@@ -30,22 +30,40 @@ def is_whole(f: Format, a: UOp) -> UOp:
 
 
 def remainder(f: Format, x: UOp, y: UOp) -> UOp:
-    """C's `fmod`, by long division of the significands, as many bits at a time as fit."""
+    """C's `fmod`. With a fused multiply-add, only a huge quotient needs long division."""
     a, b = magnitude(x), magnitude(y)
-    (dividend, a_field), (divisor, b_field) = _unpack(f, a), _unpack(f, b)
     defined = (a < math.inf) & (b > 0.0)
-    spare = x.dtype.bits - f.fraction_bits - 1
+    reduced = defined & (b <= a)
+    if f.fused:
+        # The nearest whole quotient leaves less than b either way, which a float holds exactly.
+        limit, quotient = 2.0**f.fraction_bits, a / b
+        rest = f.muladd(limit - (quotient + limit), b, a)
+        near = (rest < 0.0).where(rest + b, rest)
+        huge = reduced & (quotient >= limit)
+
+        def slow_side(scope: UOp) -> list[UOp]:
+            return [huge.where(_long_division(f, loops.after(a, scope), b, huge), near)]
+
+        (size,) = loops.branch(any_lane(huge), slow_side, lambda _: [near])
+    else:
+        size = _long_division(f, a, b, reduced)
+    return defined.where((a < b).where(x, flip_sign(size, sign_bit(x))), math.nan)
+
+
+def _long_division(f: Format, a: UOp, b: UOp, wanted: UOp) -> UOp:
+    """The remainder, as many bits at a time as fit. Where it is wanted, `0 < b <= a < inf`."""
+    (dividend, a_field), (divisor, b_field) = _unpack(f, a), _unpack(f, b)
+    spare = a.dtype.bits - f.fraction_bits - 1
 
     def step(_: UOp, rest: UOp, gap: UOp) -> tuple[UOp, UOp, UOp]:
         shift = (gap < spare).where(gap, spare)
         rest, gap = rest.apply(Ops.REM, rest << shift, divisor), gap - shift
         return any_lane(gap.ne(0)), rest, gap
 
-    gap = (defined & (b <= a)).where(a_field - b_field, 0)
+    gap = wanted.where(a_field - b_field, 0)
     _, rest, _ = loops.loop(loops.new_scope(), (loops.TRUE, dividend, gap), step, running=0)
     value = rest.bitcast(f.signed).cast(f.dtype) * 2.0**-f.fraction_bits
-    value = flip_sign(value * f.from_exponent_field(b_field), sign_bit(x))
-    return defined.where((a < b).where(x, value), math.nan)
+    return value * f.from_exponent_field(b_field)
 
 
 def _unpack(f: Format, a: UOp) -> tuple[UOp, UOp]:

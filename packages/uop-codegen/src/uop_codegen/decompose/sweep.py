@@ -13,7 +13,7 @@ from uop.dtypes import DType, float32
 from uop.ir import AxisKind, Group, Math, Ops, UOp, transform
 from uop.ir.loops import Loop
 from uop_codegen.decompose import exponential, halves, integers, logarithm, rounding, trigonometry
-from uop_codegen.decompose.floats import Format, bits_of, clamp, magnitude
+from uop_codegen.decompose.floats import Format, bits_of, magnitude
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -153,11 +153,11 @@ class _Sweep:
         # Bounds are read from the old source, since a decomposed one has lost them.
         low, high = node.src[0].bounds
         small = max(-low, high) <= trigonometry.short_limit(f)
-        short = small or node.arg is Math.FAST
+        fast = not small and node.arg is Math.FAST
+        size = trigonometry.tamed(f, x) if fast else magnitude(x)
+        short = small or fast
         # A branch has an identity, so the sine and the cosine of one angle must be given the same.
-        if (x, short) not in self.angles:
-            self.angles[x, short] = trigonometry.reduce_angle(f, x, short=short)
-        angle = self.angles[x, short]
-        value = trigonometry.sin(f, x, angle) if node.op is Ops.SIN else trigonometry.cos(f, angle)
-        # Other rules have relied on the result's bounds, so even a poor one must keep to them.
-        return clamp(value, -1.0, 1.0) if short and not small else value
+        if (size, short) not in self.angles:
+            self.angles[size, short] = trigonometry.reduce_angle(f, size, short=short)
+        angle = self.angles[size, short]
+        return trigonometry.sin(f, x, angle) if node.op is Ops.SIN else trigonometry.cos(f, angle)

@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 from uop.ir import Ops, UOp, loops
 from uop_codegen.decompose import pairs
-from uop_codegen.decompose.floats import Format, any_lane, bits_of, flip_sign, magnitude, sign_bit
+from uop_codegen.decompose.floats import (
+    Format,
+    any_lane,
+    at_most,
+    bits_of,
+    flip_sign,
+    magnitude,
+    sign_bit,
+)
 from uop_codegen.decompose.pairs import Pair
 
 
@@ -27,9 +35,17 @@ def short_limit(f: Format) -> float:
     return 2.0 ** (17 if f.dtype.bits == 32 else 26)
 
 
-def reduce_angle(f: Format, x: UOp, *, short: bool) -> Angle:
-    """`|x|` in quarter turns. With `short`, it is accurate only up to `short_limit`."""
+def tamed(f: Format, x: UOp) -> UOp:
+    """`|x|`, limited to where the short reduction still leaves a sine between -1 and 1.
+
+    Other rules have relied on those bounds. The product with 0 turns an infinity into NaN.
+    """
     a = magnitude(x)
+    return f.muladd(a, 0.0, at_most(a, 2.0 ** (f.fraction_bits - 1)))
+
+
+def reduce_angle(f: Format, a: UOp, *, short: bool) -> Angle:
+    """A magnitude in quarter turns. With `short`, it is accurate only up to `short_limit`."""
     near = _cody_waite(f, a)
     if short:
         return near
