@@ -77,6 +77,7 @@ REFUSALS = {
         "x[..., ...]": "one ellipsis",
         "x[0.5]": "float 0.5",
         "x[x]": "not float32",
+        "uop.take(i, [True, False])": "not bool",
         "x[[True]]": "mask of size 1",
         "x[[0, 1], [0, 1, 2]]": "(2,) and (3,)",
     },
@@ -98,6 +99,7 @@ REFUSALS = {
         "uop.Tensor([1])": "uop.asarray",
         "uop.realize([x])": "not list",
         "uop.save('file', {'x': x})": "and then a path",
+        "uop.load(3)": "not int",
         "uop.from_dlpack([1])": "not list",
         "uop.jit(lambda a: a, static='b')": "'b'",
     },
@@ -110,6 +112,7 @@ REFUSALS = {
         "uop.asarray(np.ones(2), uop.int8, copy=False)": "float64 into int8",
         "uop.random.randint(3, 3)": "3 and 3",
         "uop.random.seed(-1)": "-1",
+        "F.scaled_dot_product_attention(x, x, x, dropout_p=2)": "not 2",
         "F.gelu(x, 'fast')": "'fast'",
     },
 }

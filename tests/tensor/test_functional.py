@@ -72,3 +72,12 @@ def test_half_precision_is_rounded_once(case, dtype):
 def test_an_embedding_refuses_an_index_that_names_no_row(index):
     with pytest.raises(IndexError, match=r"test_functional\.py"):
         F.embedding(uop.asarray([0, index], uop.int16), uop.ones((200, 2))).numpy()
+
+
+def test_attention_drops_weights_and_scales_the_rest():
+    uop.random.seed(0)
+    q, k, v = uop.zeros((500, 1)), uop.zeros((8, 1)), uop.eye(8)
+    weights = F.scaled_dot_product_attention(q, k, v, None, 0.75).numpy()
+    assert np.unique(weights).tolist() == [0, 1 / 8 / 0.25]
+    assert abs((weights == 0).mean() - 0.75) < 0.03
+    assert not F.scaled_dot_product_attention(q, k, v, dropout_p=1).any()

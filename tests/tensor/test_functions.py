@@ -157,3 +157,8 @@ def test_nothing_is_computed_until_a_value_is_read():
         assert not profile.launches
         assert result.item() == 54
     assert profile.launches
+
+
+def test_numpys_reductions_take_a_tensor():
+    x = uop.asarray([1.0, 3.0])
+    assert [float(f(x)) for f in (np.sum, np.mean, np.var, np.max, np.argmax)] == [4, 2, 1, 3, 1]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import random
 import weakref
 from typing import NamedTuple
 
@@ -258,3 +259,90 @@ def test_a_trace_keeps_no_argument_alive():
     del array
     assert watch() is None
     assert_same(result, counting(8) * 2)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64, np.float16])
+def test_an_integer_stays_a_symbol_beside_any_dtype(dtype):
+    shifted, traces = counted(
+        lambda x, n: uop.where(x < n, x + n, uop.arange(n, n + 3, dtype=dtype))
+    )
+    array = counting(3, dtype=dtype)
+    for n in range(1, 5):
+        expected = np.where(array < n, array + n, np.arange(n, n + 3, dtype=dtype))
+        assert_same(shifted(uop.asarray(array), n), expected)
+    assert len(traces) == 1
+
+
+def test_a_number_inside_an_opaque_result_is_never_stale():
+    closure = uop.jit(lambda n, scale: lambda: (n + 1, scale))
+    assert [closure(n, s)() for n, s in [(1, 0.5), (2, 0.5), (2, 4.0)]] == [
+        (2, 0.5),
+        (3, 0.5),
+        (3, 4),
+    ]
+
+
+def test_the_ends_of_a_slice_argument_are_symbols():
+    total, traces = counted(lambda x, part: x[part].sum())
+    assert [total(uop.arange(9), slice(n, 7)).item() for n in (1, 2, 3)] == [21, 20, 18]
+    assert len(traces) == 1
+
+
+def test_lists_of_tensors_are_operands_indices_and_values(staged):
+    def shuffle(x, n):
+        x[:2] = [x[3], n]
+        return x[[x[2], n]] + [x[0], 10]
+
+    for n in (0, 1):
+        assert_same(staged(shuffle)(uop.arange(4), n), shuffle(np.arange(4), n))
+
+
+def random_sized_step(chance):
+    """A function of a namespace, a matrix and two integers, which gives a matrix."""
+
+    def end():
+        options = [lambda a, b: None, lambda a, b: a, lambda a, b: b, lambda a, b: a + b // 2]
+        return chance.choice([*options, lambda a, b: -a, lambda a, b: 2])
+
+    start, stop, step = end(), end(), chance.choice([1, 1, -1, 2, -2])
+
+    def written(xp, x, a, b):
+        x[start(a, b) : stop(a, b) : step] += x[::-1].sum(axis=0) + a
+        return x
+
+    return chance.choice(
+        [
+            *[lambda xp, x, a, b: x[start(a, b) : stop(a, b) : step]] * 3,
+            written,
+            lambda xp, x, a, b: x.T,
+            lambda xp, x, a, b: x.reshape(1, x.size) * b,
+            lambda xp, x, a, b: xp.concat([x, x[start(a, b) :]]),
+            lambda xp, x, a, b: xp.pad(x, ((0, abs(a)), (1, 0)), constant_values=b),
+            lambda xp, x, a, b: xp.broadcast_to(x[:1], (abs(a), x.shape[1])) + 0 if len(x) else x,
+            lambda xp, x, a, b: x.T @ x,
+            lambda xp, x, a, b: x.cumsum(axis=0) - xp.arange(x.shape[1]),
+            lambda xp, x, a, b: x[xp.arange(len(x))[::-1] // 2],
+        ]
+    )
+
+
+def check_random_sizes(seed):
+    chance = random.Random(seed)
+    steps = [random_sized_step(chance) for _ in range(4)]
+
+    def program(xp, x, a, b):
+        for step in steps:
+            x = step(xp, x, a, b)
+        return x
+
+    compiled = uop.jit(functools.partial(program, uop))
+    for _ in range(8):
+        array, a, b = counting(6, 5, dtype=np.int64), chance.randint(-2, 7), chance.randint(-2, 7)
+        tensor = uop.asarray(array)
+        assert_same(compiled(tensor, a, b), program(np, array, a, b), f"seed {seed}, {a}, {b}")
+        assert_same(tensor, array, f"the argument, seed {seed}, {a}, {b}")
+
+
+def test_random_programs_of_symbolic_sizes_match_numpy(device):
+    for seed in range(12 if device == "interp" else 2):
+        check_random_sizes(seed)

@@ -12,21 +12,18 @@ from uop.dtypes import DType, Scalar
 from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop_tensor import dlpack, host, shapes
-from uop_tensor.graphs import joining
 from uop_tensor.graphs.arithmetic import build
-from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype, convert
+from uop_tensor.graphs.promotion import convert
 from uop_tensor.shapes import ShapeLike
 from uop_tensor.tensor import (
     Tensor,
     TensorLike,
     as_tensor,
-    compute,
     device_named,
     from_cell,
     from_graph,
 )
 from uop_tensor.tracing.symbols import Symbol
-from uop_tensor.tracing.trace import ACTIVE
 
 
 def _dtype(given: object, default: DType) -> DType:
@@ -48,8 +45,6 @@ def asarray(
         return result.copy() if copy else result
     if copy is False:
         return _share(obj, wanted, device_named(device))
-    if _holds_graphs(obj):
-        return _assemble(obj, wanted, device)
     return as_tensor(obj, device, wanted)
 
 
@@ -63,32 +58,6 @@ def _share(obj: Any, dtype: DType | None, device: str) -> Tensor:
     if dtype is not None and dtype.numpy != array.dtype:
         raise ValueError(f"copy=False cannot turn {array.dtype} into {dtype}")
     return from_cell(*host.share_in(array, device))
-
-
-def _holds_graphs(obj: Any) -> bool:
-    """Whether nested lists hold tensors or symbols, whose values NumPy would have to read."""
-    pending = [obj] if isinstance(obj, list | tuple) else []
-    while pending:
-        items = pending.pop()
-        types = set(map(type, items))
-        if Tensor in types or (ACTIVE.get() and any(issubclass(t, Symbol) for t in types)):
-            return True
-        if list in types or tuple in types:
-            pending.extend(item for item in items if isinstance(item, list | tuple))
-    return False
-
-
-def _assemble(items: Any, dtype: DType | None, device: str | None) -> Tensor:
-    device = device or next((item.device for item in items if isinstance(item, Tensor)), None)
-    parts = [x if type(x) in WEAK_TYPES else asarray(x, dtype, device=device) for x in items]
-
-    def stack(*operands: Any) -> UOp:
-        common = dtype or common_dtype(operands)
-        return joining.stack([convert(x, common) for x in operands], 0)
-
-    if any(isinstance(part, Tensor) for part in parts):
-        return compute(stack, *parts)
-    return from_graph(stack(*parts), device)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:

@@ -64,5 +64,5 @@ def to_array(producer: Any) -> NDArray[Any]:
             "Use uop.asarray."
         )
     source = _Relabelled(producer)
-    array = np.from_dlpack(source)  # type: ignore[arg-type]
+    array = np.from_dlpack(source)
     return array.view(dtypes.bfloat16.numpy) if source.is_bfloat else array

@@ -107,7 +107,7 @@ def load(
 ) -> dict[str, Tensor]:
     """The tensors of any safetensors file, or only those whose name `keep` accepts."""
     device = device_named(device)
-    with open(path, "rb") as file:
+    with open(os.fspath(path), "rb") as file:
         try:
             entries = _read_header(file)
             base = file.tell()

@@ -13,9 +13,11 @@ from uop.dtypes import DType
 from uop.errors import DTypeError, ShapeError
 from uop.ir import UOp
 from uop.plugins.registry import get_device
+from uop.runtime.arrays import is_lazy_array
 from uop.runtime.storage import Storage
 from uop_tensor import views
 from uop_tensor.cells import Cell, StoredCell, new_cell
+from uop_tensor.tracing.symbols import Symbol
 from uop_tensor.tracing.trace import ACTIVE
 from uop_tensor.views import Layout, View
 
@@ -57,6 +59,19 @@ def _holds_float64(data: Any) -> bool:
     return False
 
 
+def holds_graphs(data: Any) -> bool:
+    """Whether nested lists hold tensors or symbols, whose values NumPy would have to read."""
+    pending = [data] if isinstance(data, list | tuple) else []
+    while pending:
+        items = pending.pop()
+        samples = dict(zip(map(type, items), items, strict=True))
+        if any(is_lazy_array(item) or isinstance(item, Symbol) for item in samples.values()):
+            return True
+        if list in samples or tuple in samples:
+            pending.extend(item for item in items if isinstance(item, list | tuple))
+    return False
+
+
 def copy_in(array: NDArray[Any], device: str) -> Cell:
     if array.ndim == 0:
         return new_cell(UOp.const(array.item(), dtypes.as_dtype(array.dtype)), device)
@@ -82,8 +97,8 @@ def share_in(array: NDArray[Any], device: str) -> tuple[Cell, View]:
     layout = Layout(0, array.shape, tuple(stride // array.itemsize for stride in array.strides))
     low, high = layout.reach
     span = high - low + 1
-    forward = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)
-    bits = array.view(f"u{array.itemsize}")[(*forward, ...)]
+    backward = tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)
+    bits = np.flip(array.view(f"u{array.itemsize}")[..., None], backward)
     flat = np.lib.stride_tricks.as_strided(bits, (span,), (array.itemsize,))
     memory = get_device(device).adopt(flat.view(np.uint8))
     is_plain = array.flags.c_contiguous

@@ -115,7 +115,7 @@ def pad(x: TensorLike, /, pad_width: Any, *, constant_values: TensorLike = 0) ->
 
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
     x = as_tensor(x)
-    if isinstance(indices, Tensor) and indices.dtype.is_bool:
+    if as_tensor(indices, x.device).dtype.is_bool:
         raise IndexError("take needs integer indices, not bool")
     if axis is None:
         return x.flatten()[indices,].copy()

@@ -15,6 +15,8 @@ _SPELLINGS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
 def refuse(keywords: Mapping[str, object], name: str) -> None:
     """Keywords that a function does not have. For PyTorch's, the error gives our spelling."""
     for keyword, value in keywords.items():
+        if value is None and keyword in ("out", "dtype"):
+            continue  # `numpy.sum(x)` calls the method with these.
         hint = f" Use {_SPELLINGS[keyword]}={value!r}." if keyword in _SPELLINGS else ""
         raise TypeError(f"{name} has no argument {keyword!r}.{hint}")
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from uop.ir.operators import Operators
 from uop.plugins.registry import get_device
 from uop_tensor import host, shapes, views
 from uop_tensor.cells import Cell, TracedCell, common_device, new_cell
-from uop_tensor.graphs import arithmetic, contraction, indexing, updates
+from uop_tensor.graphs import arithmetic, contraction, indexing, joining, updates
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
 from uop_tensor.methods import Reductions
 from uop_tensor.reading import Reading
@@ -211,9 +211,10 @@ class Tensor(Operators, Reductions, Reading):
         cells = [self._cell.current()]
         items: list[Any] = []
         for item in key if isinstance(key, tuple) else (key,):
-            if isinstance(item, Tensor):
-                cells.append(item._cell.current())
-                items.append(item.uop)
+            if isinstance(item, Tensor) or host.holds_graphs(item):
+                tensor = as_tensor(item, self.device)
+                cells.append(tensor._cell.current())
+                items.append(tensor.uop)
             else:
                 items.extend(indexing.host_items(item))
         device = common_device(cells)
@@ -237,7 +238,7 @@ class Tensor(Operators, Reductions, Reading):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(value, Tensor) and type(value) not in WEAK_TYPES:
-            value = from_cell(host.copy_in(host.to_numpy(value, self.dtype), self.device))
+            value = as_tensor(value, self.device, self.dtype)
         if isinstance(key, Tensor) and key.dtype.is_bool:
             self._update(updates.masked, key, value)
             return
@@ -333,7 +334,14 @@ def as_tensor(data: Any, device: str | None = None, dtype: DType | None = None) 
         return data
     if type(data) in WEAK_TYPES:
         return from_graph(convert(data, dtype or default_dtype(data)), device)
-    return from_cell(host.copy_in(host.to_numpy(data, dtype), device_named(device)))
+    if not host.holds_graphs(data):
+        return from_cell(host.copy_in(host.to_numpy(data, dtype), device_named(device)))
+    device = device or next((item.device for item in data if isinstance(item, Tensor)), None)
+    items = [x if type(x) in WEAK_TYPES else as_tensor(x, device, dtype) for x in data]
+    if not any(isinstance(item, Tensor) for item in items):
+        return from_graph(joining.assemble(dtype, *items), device)
+    moved = [x.to(device) if device and isinstance(x, Tensor) else x for x in items]
+    return compute(partial(joining.assemble, dtype), *moved)
 
 
 def _gather_operands(values: Sequence[Any], device: str | None) -> tuple[list[Operand], list[Cell]]:
@@ -363,7 +371,7 @@ def compute(build: Callable[..., UOp], *values: Any) -> Tensor:
     return from_cell(new_cell(build(*operands), common_device(cells), cells))
 
 
-def _operator(build: Callable[..., UOp], a: Any, b: Any) -> Any:
+def _operator(build: Callable[..., UOp], a: Any, b: Any) -> Tensor:
     other = b if type(a) is Tensor else a
     is_known = type(other) is Tensor or isinstance(other, _ARRAY_LIKE)
-    return compute(build, a, b) if is_known else NotImplemented
+    return compute(build, a, b) if is_known else cast(Tensor, NotImplemented)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from uop.dtypes import DType
 from uop.errors import ShapeError
 from uop.ir import Dim, Ops, UOp, tensors
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert
@@ -73,6 +74,12 @@ def _join(a: UOp, b: UOp, axis: int) -> UOp:
     return (coordinates(shape, axis) < seam).where(
         tensors.pad(a, origin, shape), tensors.pad(b, replaced(origin, axis, seam), shape)
     )
+
+
+def assemble(dtype: DType | None, *items: Operand) -> UOp:
+    """The items of a list as one tensor, in their common dtype unless another is given."""
+    common = dtype or common_dtype(items)
+    return stack([convert(item, common) for item in items], 0)
 
 
 def stack(parts: Sequence[UOp], axis: int) -> UOp:

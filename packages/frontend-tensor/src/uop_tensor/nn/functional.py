@@ -14,6 +14,7 @@ from uop.errors import DTypeError, ShapeError
 from uop_tensor.creation import arange
 from uop_tensor.elementwise import erf, exp, result_type, sqrt, where
 from uop_tensor.graphs.promotion import floating, widened
+from uop_tensor.random import uniform
 from uop_tensor.shapes import integers, parse_axis
 from uop_tensor.tensor import Tensor, as_tensor
 
@@ -39,7 +40,8 @@ def _rounded(result: Tensor, *inputs: Tensor | None) -> Tensor:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape `(out_features, in_features)`."""
-    x, weight = as_tensor(input), as_tensor(weight)
+    x = as_tensor(input)
+    weight = as_tensor(weight, x.device)
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
         raise ShapeError(
             f"linear cannot apply a weight of shape {weight.shape} to an input of shape {x.shape}. "
@@ -120,15 +122,16 @@ def scaled_dot_product_attention(
     key: Tensor,
     value: Tensor,
     attn_mask: Tensor | None = None,
-    *,
+    dropout_p: float = 0.0,
     is_causal: bool = False,
+    *,
     scale: float | None = None,
 ) -> Tensor:
     """Attention of queries `(..., L, E)` to keys `(..., S, E)` with values `(..., S, V)`.
 
     A boolean mask is true where a query may attend, and a float mask is added to the scores.
     `is_causal` lets query `i` attend to the keys up to `i`. A query that the mask lets attend to
-    nothing gives zeros.
+    nothing gives zeros. Each weight is dropped with the probability `dropout_p`.
     """
     inputs = [as_tensor(x) for x in (query, key, value)]
     q, k, v = map(_wide, inputs)
@@ -137,6 +140,8 @@ def scaled_dot_product_attention(
             "attention needs a query (..., L, E), a key (..., S, E) and a value (..., S, V), "
             f"not {q.shape}, {k.shape} and {v.shape}"
         )
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"dropout_p is a probability from 0 to 1, not {dropout_p}")
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     if attn_mask is not None:
         mask = as_tensor(attn_mask, q.device)
@@ -156,4 +161,7 @@ def scaled_dot_product_attention(
         is_blind = peak == -math.inf
         powers = exp(scores - where(is_blind, 0, peak))
         total = where(is_blind, 1, powers.sum(-1, keepdims=True))
+    if dropout_p > 0:
+        is_kept = uniform(powers.shape, device=q.device) >= dropout_p
+        powers = where(is_kept, powers / (1 - dropout_p), 0)
     return _rounded(powers @ v / total, *inputs)

@@ -12,11 +12,11 @@ from uop import dtypes
 from uop.dtypes import Scalar
 from uop.errors import TraceError
 from uop.ir import Ops
-from uop_tensor import host
+from uop_tensor import host, shapes
 from uop_tensor.cells import StoredCell
 from uop_tensor.shapes import Shape
 from uop_tensor.tensor import Tensor, device_named, from_cell
-from uop_tensor.tracing.scalars import Kind, kind_of
+from uop_tensor.tracing.scalars import Exactly, Kind, kind_of
 from uop_tensor.tracing.symbols import Symbol, symbol
 from uop_tensor.tracing.trace import Trace
 from uop_tensor.views import Layout, Step, View
@@ -50,7 +50,7 @@ class Arguments:
         version = cell.version
         slot = self.cells.setdefault(cell, len(self.cells))
         for step in leaf._view:
-            self.numbers.extend(step.offsets)
+            self.numbers.extend(shapes.numbers(step.offsets))
         view = tuple([step[:3] for step in leaf._view])
         return (
             slot,
@@ -87,9 +87,9 @@ class Arguments:
 
 def _by_value(leaf: Any) -> Hashable:
     if isinstance(leaf, np.generic):
-        return type(leaf), leaf.tobytes()
+        return Exactly(type(leaf), leaf.tobytes())
     if isinstance(leaf, float):
-        return type(leaf), leaf.hex()
+        return Exactly(type(leaf), leaf.hex())
     try:
         hash(leaf)
     except TypeError:
@@ -98,7 +98,7 @@ def _by_value(leaf: Any) -> Hashable:
             "it has no hash. Pass tensors, numbers or hashable values, in tuples, lists, dicts or "
             "dataclasses."
         ) from None
-    return type(leaf), leaf
+    return Exactly(type(leaf), leaf)
 
 
 def _with_variables(shape: Shape, view: View, trace: Trace) -> View:

@@ -59,7 +59,7 @@ class Recording:
         trace = Trace()
         name = getattr(function, "__qualname__", type(function).__name__)
         outputs, devices = self._record(function, name, arguments, structure, trace)
-        _require_no_survivors(trace, name)
+        _settle_survivors(trace, name)
         self._names = [variable_name(number) for number in range(len(arguments.numbers))]
         self._holds = trace.scalars.checker()
         self._captured = list(trace.parameters)[len(arguments.cells) :]
@@ -181,10 +181,16 @@ def _with_numbers(view: View, numbers: dict[Any, Any]) -> View:
     )
 
 
-def _require_no_survivors(trace: Trace, name: str) -> None:
-    """A tensor of the trace that is still alive was stored somewhere, which no replay would do."""
-    if any(tensor() is not None for tensor in trace.tensors):
+def _settle_survivors(trace: Trace, name: str) -> None:
+    """What is still alive after the trace was stored somewhere, which no replay would do again.
+
+    A tensor is refused. A symbol is guarded, so that what holds it never shows a stale number.
+    """
+    if any(alive() is not None for alive in (*trace.tensors, *trace.scalars.symbols)):
         gc.collect()  # It may only be garbage in a cycle.
+    for number in [reference() for reference in trace.scalars.symbols]:
+        if number is not None:
+            trace.scalars.fix(number.node)
     for tensor in (reference() for reference in trace.tensors):
         if tensor is not None:
             raise TraceError(

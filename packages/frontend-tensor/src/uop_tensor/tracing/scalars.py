@@ -6,6 +6,7 @@ arithmetic is repeated by Python at each replay, so it means exactly what it mea
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,13 @@ class Kind(NamedTuple):
     high: int | None = None
 
 
+class Exactly(NamedTuple):
+    """The kind of one value. The type tells apart values that are equal, such as 1 and True."""
+
+    type: type
+    value: Any
+
+
 # Narrow bounds settle most comparisons, and show that a product of two sizes cannot overflow.
 _NATURAL = Kind(dtypes.index, 0, 2**31 - 1)
 _NEGATIVE = Kind(dtypes.index, -(2**31), -1)
@@ -30,13 +38,13 @@ _WIDE = Kind(dtypes.index)
 _FLOAT = Kind(dtypes.float64)
 
 
-def kind_of(value: Any) -> Hashable:
+def kind_of(value: Any) -> Kind | Exactly:
     """A `Kind` if a variable can hold the value. Any other value is a kind of its own."""
     if type(value) is float:
         return _FLOAT
     if type(value) is int and -(2**63) <= value < 2**63:
         return _NATURAL if 0 <= value < 2**31 else _NEGATIVE if -(2**31) <= value < 0 else _WIDE
-    return type(value), value
+    return Exactly(type(value), value)
 
 
 def variable_name(number: int) -> str:
@@ -57,6 +65,8 @@ class Scalars:
         self._guards: dict[UOp, Scalar] = {}
         self._derivations: list[_Derivation] = []
         self._derived: dict[Hashable, Any] = {}
+        self.symbols: list[weakref.ref[Any]] = []
+        """Every symbol over these variables."""
 
     def variable(self, value: Scalar, kind: Kind) -> UOp:
         name = variable_name(len(self._values))
@@ -73,6 +83,13 @@ class Scalars:
         if node.bounds.low != node.bounds.high:
             self._guards[node] = value
         return value
+
+    def fix(self, node: UOp) -> None:
+        """Make every replay give a number of any dtype the value that it has now."""
+        if node.dtype.is_float:
+            self.derive(float.hex, node)  # Tells -0.0 from 0.0, and NaN equals NaN.
+        else:
+            self.guard(node)
 
     def derive(
         self, function: Callable[..., Any], *operands: UOp, dtype: DType | None = None

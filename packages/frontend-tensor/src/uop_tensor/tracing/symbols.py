@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -31,8 +32,9 @@ def _unary(function: Function) -> Callable[[Symbol], Any]:
     return lambda self: _compute(function, self)
 
 
-def _binary(function: Function) -> Callable[[Symbol, Any], Any]:
-    return lambda self, other: _compute(function, self, other)
+def _binary(function: Function) -> Callable[..., Any]:
+    """Only `pow` may be given a third operand."""
+    return lambda self, *others: _compute(function, self, *others)
 
 
 def _reflected(function: Function) -> Callable[[Symbol, Any], Any]:
@@ -42,11 +44,12 @@ def _reflected(function: Function) -> Callable[[Symbol, Any], Any]:
 class Symbol:
     """A number, as a node over the variables of a trace."""
 
-    __slots__ = ("node", "scalars")
+    __slots__ = ("__weakref__", "node", "scalars")
 
     def __init__(self, node: UOp, scalars: Scalars) -> None:
         self.node = node
         self.scalars = scalars
+        scalars.symbols.append(weakref.ref(self))
 
     @property
     def is_live(self) -> bool:
@@ -55,10 +58,8 @@ class Symbol:
 
     def force(self) -> Any:
         """The Python number, guarded."""
-        if self.is_live and self.node.dtype.is_float:
-            self.scalars.derive(float.hex, self.node)  # Tells -0.0 from 0.0, and NaN equals NaN.
-        elif self.is_live:
-            self.scalars.guard(self.node)
+        if self.is_live:
+            self.scalars.fix(self.node)
         return self.scalars.peek(self.node)
 
     def cast(self, dtype: DType) -> UOp:
@@ -81,7 +82,7 @@ class Symbol:
     __truediv__, __rtruediv__ = _binary(operator.truediv), _reflected(operator.truediv)
     __floordiv__, __rfloordiv__ = _binary(operator.floordiv), _reflected(operator.floordiv)
     __mod__, __rmod__ = _binary(operator.mod), _reflected(operator.mod)
-    __pow__, __rpow__ = _binary(operator.pow), _reflected(operator.pow)
+    __pow__, __rpow__ = _binary(pow), _reflected(pow)
     __and__, __rand__ = _binary(operator.and_), _reflected(operator.and_)
     __or__, __ror__ = _binary(operator.or_), _reflected(operator.or_)
     __xor__, __rxor__ = _binary(operator.xor), _reflected(operator.xor)
@@ -164,6 +165,8 @@ def _compute(function: Function, *operands: Any) -> Any:
         return NotImplemented
     nodes = [node for x in operands if (node := _as_node(x)) is not None]
     if len(nodes) < len(operands):
+        if function in _COMPARISONS and _is_integer_beside_a_wider_one(*operands):
+            return function(0, operands[1])
         return function(*map(forced, operands))
     scalars = next(x.scalars for x in operands if isinstance(x, Symbol))
     if all(node.dtype is dtypes.index for node in nodes):
@@ -177,6 +180,11 @@ def _compute(function: Function, *operands: Any) -> Any:
                 return symbol(simplify(result), scalars)
     result = scalars.derive(function, *nodes)
     return symbol(result, scalars) if isinstance(result, UOp) else result
+
+
+def _is_integer_beside_a_wider_one(a: Any, b: Any) -> bool:
+    """Every value of such a symbol compares alike, as when it is held against a dtype's limits."""
+    return type(a) is IntegerSymbol and type(b) is int and not -(2**63) <= b < 2**63
 
 
 def _as_node(number: Any) -> UOp | None:

@@ -1,4 +1,4 @@
-"""Takes nested tuples, lists, dicts and dataclasses apart, and puts them together again."""
+"""Takes nested tuples, lists, slices, dicts and dataclasses apart, and puts them together again."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ def _split(value: Any) -> tuple[Branch, Sequence[Any]] | None:
     kind = type(value)
     if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_make")):
         return Branch(kind, range(len(value))), value
+    if kind is slice:
+        return Branch(kind, range(3)), (value.start, value.stop, value.step)
     if kind is dict or kind is OrderedDict or kind is defaultdict:
         return Branch(kind, tuple(value), getattr(value, "default_factory", None)), [
             *value.values()
@@ -74,6 +76,8 @@ def unflatten(leaves: Sequence[Any], structure: Structure) -> Any:
 
 def _join(branch: Branch, children: list[Any]) -> Any:
     kind = branch.type
+    if kind is slice:
+        return slice(*children)
     if isinstance(branch.keys, range):
         return kind(children) if kind is tuple or kind is list else kind._make(children)
     items = zip(branch.keys, children, strict=True)
