@@ -6,7 +6,9 @@ trace, so tracing never changes a storage, and a trace that fails loses nothing.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from uop.errors import DeviceError, TraceError
 from uop.ir import Ops, UOp
@@ -19,6 +21,8 @@ from uop_tensor.tracing.trace import ACTIVE, Trace
 
 MAX_DEPTH = 1000
 """A chain of this many lazy operations is realized by itself."""
+
+_WAITING: ContextVar[list[Storage] | None] = ContextVar("uop_tensor.waiting", default=None)
 
 
 class StoredCell:
@@ -64,7 +68,7 @@ class StoredCell:
         depth = _depth_after((self, *sources))
         self.storage.version, self.depth = version, depth
         if depth >= MAX_DEPTH:
-            driver.realize([self.storage])
+            _realize_soon(self.storage)
 
 
 class TracedCell:
@@ -108,6 +112,26 @@ def _needs_data(action: str) -> TraceError:
     )
 
 
+@contextmanager
+def realized_together() -> Iterator[None]:
+    """Whatever must be realized at once waits for the end of the block, and shares one run."""
+    waiting: list[Storage] = []
+    token = _WAITING.set(waiting)
+    try:
+        yield
+    finally:
+        _WAITING.reset(token)
+    driver.realize(waiting)
+
+
+def _realize_soon(storage: Storage) -> None:
+    waiting = _WAITING.get()
+    if waiting is None:
+        driver.realize([storage])
+    else:
+        waiting.append(storage)
+
+
 def _depth_after(sources: Sequence[Cell]) -> int:
     """Memory that another library may write counts as too deep, so that it is read at once."""
     depth = 0
@@ -128,7 +152,7 @@ def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
     cell = StoredCell(Storage(version, device))
     cell.depth = _depth_after(sources)
     if cell.depth >= MAX_DEPTH:
-        driver.realize([cell.storage])
+        _realize_soon(cell.storage)
     return cell
 
 

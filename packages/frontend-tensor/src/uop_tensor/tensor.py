@@ -21,7 +21,7 @@ from uop.ir import Ops, Transfer, UOp, tensors
 from uop.ir.operators import Operators
 from uop.plugins.registry import get_device
 from uop_tensor import host, shapes, views
-from uop_tensor.cells import Cell, TracedCell, common_device, new_cell
+from uop_tensor.cells import Cell, TracedCell, common_device, new_cell, realized_together
 from uop_tensor.graphs import arithmetic, contraction, indexing, joining, updates
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
 from uop_tensor.methods import Reductions
@@ -296,12 +296,24 @@ class Tensor(Operators, Reductions, Reading):
     # The protocol of `uop.runtime.arrays`.
 
     def __uop_assign__(self, value: UOp) -> None:
-        cell = self._writable()
-        # A graph over the old version, which a kernel's result is, needs no write around it.
-        cell.write(updates.assign(cell.version, self._view, value) if self._view else value, ())
+        self.__uop_commit__((), [(self, value)], ())
 
     def __uop_wrap__(self, value: UOp) -> Tensor:
-        return self._map(lambda _: value)
+        return self.__uop_commit__((), (), [value])[0]
+
+    def __uop_commit__(
+        self, reads: Sequence[Tensor], writes: Sequence[tuple[Tensor, UOp]], results: Sequence[UOp]
+    ) -> list[Tensor]:
+        """Apply all that one operation did, so that it runs once, and at once on shared memory."""
+        targets = [tensor._writable() for tensor, _ in writes]
+        sources = [*(tensor._cell.current() for tensor in (self, *reads)), *targets]
+        device = common_device(sources)
+        with realized_together():
+            for cell, (tensor, value) in zip(targets, writes, strict=True):
+                # A graph over the old version, as a kernel's result is, needs no write around it.
+                view = tensor._view
+                cell.write(updates.assign(cell.version, view, value) if view else value, sources)
+            return [from_cell(new_cell(value, device, sources)) for value in results]
 
 
 TensorLike = Tensor | NDArray[Any] | np.generic | Sequence[Any] | Scalar
@@ -338,8 +350,9 @@ def as_tensor(data: Any, device: str | None = None, dtype: DType | None = None) 
         return from_cell(host.copy_in(host.to_numpy(data, dtype), device_named(device)))
     device = device or next((item.device for item in data if isinstance(item, Tensor)), None)
     items = [x if type(x) in WEAK_TYPES else as_tensor(x, device, dtype) for x in data]
-    if not any(isinstance(item, Tensor) for item in items):
-        return from_graph(joining.assemble(dtype, *items), device)
+    numbers: list[Any] = [item for item in items if not isinstance(item, Tensor)]
+    if len(numbers) == len(items):
+        return from_graph(joining.assemble(dtype, *numbers), device)
     moved = [x.to(device) if device and isinstance(x, Tensor) else x for x in items]
     return compute(partial(joining.assemble, dtype), *moved)
 
