@@ -60,6 +60,14 @@ def test_wrapping_integers_and_floats_keep_their_bits(batch):
             assert_equal(made, before, simplify(before))
 
 
+def broadcast(x):
+    return UOp(Ops.BROADCAST, x.dtype.vec(4), (x,))
+
+
+def lane(vector, number):
+    return UOp(Ops.LANE, vector.dtype.scalar, (vector,), number)
+
+
 def by_text(case):
     return render(case) if isinstance(case, UOp) else ""
 
@@ -93,6 +101,11 @@ def by_text(case):
         (w + 3 + 4, "w + 7"),
         (w.cast(int64).cast(int32), "w"),
         (f.cast(float64).cast(float32), "f"),
+        (f.bitcast(int32).bitcast(float32), "f"),
+        (p.cast(int32).ne(0), "p"),
+        (lane(UOp(Ops.VECTOR, dtypes.index.vec(2), (s, t)), 1), "t"),
+        (lane(broadcast(s), 3), "s"),
+        (lane(broadcast(UOp.const(2)) + 1, 3), "3"),
         (f * 1.0 + -0.0, "f"),
         (f / 4.0, "f * 0.25"),
     ],
@@ -132,6 +145,8 @@ def test_a_mask_simplifies_what_it_guards_and_nothing_else():
     valid, position = (t >= 2) & (t < 6), (t - 2) % 4
     assert render(simplify_under(position, valid)) == "t + -2"
     assert render(simplify_under((t - 2).maximum(0), valid)) == "t + -2"
+    assert simplify_under((t < 8).where(s, n), valid) is s
+    assert simplify_under((f < 1.0).where(s, n), valid & (f < 1.0)) is s
     assert simplify(position).op is Ops.MOD
     read = loops.index(loops.param(0, dtypes.index, 4), position)
     assert simplify_under(read, valid) is read
