@@ -22,7 +22,7 @@ _AVX512 = frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl"})
 _BITWISE = {Ops.NOT, Ops.AND, Ops.OR, Ops.XOR}
 _ARITHMETIC = {Ops.NEG, Ops.ABS, Ops.ADD, Ops.SUB, Ops.MUL, Ops.MAX, Ops.MIN} | Group.COMPARISON
 _INTEGER_OPS = _ARITHMETIC | _BITWISE | Group.DIVISION | {Ops.MULHI, Ops.SHL, Ops.SHR}
-_FLOAT_OPS = _ARITHMETIC | {Ops.DIV, Ops.SQRT, Ops.REM}
+_FLOAT_OPS = _ARITHMETIC | {Ops.DIV, Ops.SQRT}
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class Target:
         float_ops = set(_FLOAT_OPS)
         if has("sse4.1"):
             float_ops |= Group.ROUNDING
-        if has("fma"):
-            float_ops.add(Ops.MULADD)
+        # A native REM calls libm for each lane, and the decomposed one is fast only with FMA.
+        float_ops.add(Ops.MULADD if has("fma") else Ops.REM)
         ops = {
             dtypes.bool_: _BITWISE | {Ops.EQ, Ops.NE},
             **dict.fromkeys((*dtypes.INTEGERS, dtypes.index), _INTEGER_OPS),

@@ -87,10 +87,13 @@ def _by_sign(signed: Rule, unsigned: Rule) -> Rule:
 
 
 def _wrapping(name: str) -> Rule:
-    """An index never wraps, and LLVM needs to know that to turn positions into pointers."""
+    """An index never wraps, and LLVM needs to know that to turn positions into pointers.
+
+    The idle lanes of a vector may hold anything, and their poison would spread through a mask.
+    """
 
     def rule(code: Function, node: UOp, a: str, b: str) -> str:
-        flags = " nsw" if node.dtype.scalar is dtypes.index else ""
+        flags = " nsw" if node.dtype is dtypes.index else ""
         return code.binary(name + flags, node.dtype, a, b)
 
     return rule
