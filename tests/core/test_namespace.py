@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import uop
+import uop_kernel
 import uop_tensor
 from uop.catalog import NAMES
 from uop.namespace import CORE_NAMES
@@ -28,10 +29,11 @@ def test_importing_a_part_of_core_loads_no_plugin():
     assert not [name for name in loaded if name.startswith("uop_")]
 
 
-def test_the_table_is_what_the_tensor_frontend_exports():
-    assert sorted(NAMES) == sorted(uop_tensor.__all__)
+def test_the_table_is_what_the_frontends_export():
+    assert sorted(NAMES) == sorted([*uop_tensor.__all__, *uop_kernel.__all__])
     assert not NAMES.keys() & CORE_NAMES.keys()
-    assert all(getattr(uop, name) is getattr(uop_tensor, name) for name in NAMES)
+    for frontend in (uop_tensor, uop_kernel):
+        assert all(getattr(uop, name) is getattr(frontend, name) for name in frontend.__all__)
 
 
 def test_the_stub_declares_the_names_that_exist():

@@ -8,10 +8,11 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
+from uop.dtypes import DType
 from uop.errors import DeviceError
 from uop.ir import UOp
 from uop.runtime.description import Description
-from uop.runtime.device import Binary, Device, Invocation
+from uop.runtime.device import Binary, Device, HostFunction, Invocation
 from uop.settings import Options, current_options
 from uop_codegen.linearize import linearize
 from uop_llvm import jit
@@ -26,6 +27,8 @@ __all__ = ["CpuDevice", "assembly"]
 
 
 class CpuDevice(Device):
+    queue: CpuQueue
+
     def __init__(self, index: int = 0) -> None:
         if index != 0:
             raise DeviceError(f"there is no cpu:{index}: all the cores are one device, 'cpu'")
@@ -60,6 +63,13 @@ class CpuDevice(Device):
 
     def prepare(self, invocations: Sequence[Invocation]) -> Batch:
         return Batch(invocations)
+
+    def host_function(
+        self, program: Program, writes: Sequence[bool], scalars: Sequence[DType]
+    ) -> HostFunction:
+        if any(dtype.is_half for dtype in scalars):  # `struct` cannot pack every half type.
+            return super().host_function(program, writes, scalars)
+        return self.queue.host_function(program, len(writes), scalars)
 
 
 def assembly(source: str, options: Options | None = None) -> str:

@@ -7,13 +7,15 @@ import itertools
 import struct
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uop.runtime.device import Event, Invocation, Memory, Queue
+from uop import dtypes
+from uop.dtypes import DType, Scalar
+from uop.runtime.device import Event, HostFunction, Invocation, Memory, Queue
 from uop.settings import Options
 from uop_llvm.allocator import Allocator
 from uop_llvm.jit import Library
@@ -22,6 +24,7 @@ from uop_llvm.pool import MAX_THREADS, Pool
 
 _FRAME_HEADER = 5
 _ROW_HEADER = 3
+_WORDS = {dtypes.float32: "f4x", dtypes.float64: "d"}
 _NO_SCRATCH = HostMemory(0, 0, None)
 _SCRATCH_KEPT = 64 << 20
 """A thread keeps scratch of up to this size. Anything larger goes back to the allocator."""
@@ -88,12 +91,22 @@ class CpuQueue(Queue):
         values = [buffers[slot].address for slot in batch.buffers]
         if batch.scalars:
             values += [scalars[slot] for slot in batch.scalars]
+        self._replay(batch, batch.pack, values, options, times)
+
+    def _replay(
+        self,
+        batch: Batch,
+        pack: Callable[..., bytes],
+        values: Sequence[Scalar],
+        options: Options,
+        times: list[float] | None,
+    ) -> None:
         threads = min(options.threads or self._pool.cores, MAX_THREADS)
         stamps = None if times is None else array("q", bytes(8 * (len(batch.programs) + 1)))
         stamps_address = 0 if stamps is None else stamps.buffer_info()[0]
         scratch = self._scratch.memory
         while need := self._pool.replay(
-            batch.pack(
+            pack(
                 batch.table_address,
                 threads,
                 scratch.address,
@@ -107,6 +120,25 @@ class CpuQueue(Queue):
                 self._scratch.memory = scratch
         if times is not None and stamps is not None:
             times.extend((end - start) / 1e9 for start, end in itertools.pairwise(stamps))
+
+    def host_function(
+        self, program: Program, buffers: int, scalars: Sequence[DType]
+    ) -> HostFunction:
+        """Addresses and numbers go straight into the frame, so a call makes no other object."""
+        batch = Batch([Invocation(program, tuple(range(buffers)), tuple(range(len(scalars))))])
+        words = "".join(_WORDS.get(x, "Q" if x.is_unsigned else "q") for x in scalars)
+        pack, replay = struct.Struct(f"={_FRAME_HEADER + buffers}Q{words}").pack, self._replay
+
+        def call(
+            addresses: Sequence[int],
+            nbytes: Sequence[int],
+            values: Sequence[Scalar],
+            options: Options,
+            times: list[float] | None,
+        ) -> None:
+            replay(batch, pack, (*addresses, *values), options, times)
+
+        return call
 
     def record(self) -> Event:
         return _Done()

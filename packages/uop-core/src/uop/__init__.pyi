@@ -20,6 +20,7 @@ from uop.errors import CompileError as CompileError
 from uop.errors import DeviceError as DeviceError
 from uop.errors import DTypeError as DTypeError
 from uop.errors import FileFormatError as FileFormatError
+from uop.errors import GradientError as GradientError
 from uop.errors import MissingPackageError as MissingPackageError
 from uop.errors import OptionError as OptionError
 from uop.errors import PluginError as PluginError
@@ -34,6 +35,7 @@ from uop.runtime.profile import profile as profile
 from uop.settings import Options as Options
 from uop.settings import current_options as current_options
 from uop.settings import options as options
+from uop_kernel import *  # noqa: F403
 from uop_tensor import *  # noqa: F403
 
 bool = _bool

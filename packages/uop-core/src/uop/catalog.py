@@ -30,6 +30,7 @@ class Package(NamedTuple):
 
 
 TENSOR = Package("uop-frontend-tensor", "uop_tensor")
+KERNEL = Package("uop-frontend-kernel", "uop_kernel")
 _SCHEDULE = Package("uop-schedule", "uop_schedule")
 
 DEFAULT_DEVICE = "cpu"
@@ -49,6 +50,11 @@ _TENSOR_NAMES = """
     negative not_equal ones ones_like pad permute_dims positive pow prod random realize reciprocal
     remainder reshape result_type round save sign signbit sin sqrt square squeeze stack std subtract
     sum take take_along_axis tanh tril triu trunc trunc_divide unstack var where zeros zeros_like
+    grad no_grad value_and_grad
 """
-NAMES = dict.fromkeys(_TENSOR_NAMES.split(), TENSOR)
+_KERNEL_NAMES = """
+    Array Const Kernel atomic_add atomic_and atomic_max atomic_min atomic_or atomic_sub atomic_xor
+    kernel parallel
+"""
+NAMES = dict.fromkeys(_TENSOR_NAMES.split(), TENSOR) | dict.fromkeys(_KERNEL_NAMES.split(), KERNEL)
 """The package behind each `uop.<name>` that is not core's own."""

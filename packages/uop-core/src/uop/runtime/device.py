@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from uop.errors import DeviceError
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from uop.dtypes import DType, Scalar
     from uop.ir import UOp
     from uop.runtime.description import Description
     from uop.settings import Options
@@ -50,6 +51,22 @@ class Invocation(NamedTuple):
     program: Any
     buffers: tuple[int, ...]
     scalars: tuple[int, ...]
+
+
+class HostFunction(Protocol):
+    def __call__(
+        self,
+        addresses: Sequence[int],
+        nbytes: Sequence[int],
+        scalars: Sequence[Scalar],
+        options: Options,
+        times: list[float] | None,
+        /,
+    ) -> None:
+        """Run one kernel on the host's bytes, which hold its writes when this returns.
+
+        A scalar is a Python number that its dtype holds exactly. `times` is as for `submit`.
+        """
 
 
 class Event(ABC):
@@ -124,3 +141,14 @@ class Device(ABC):
     def prepare(self, invocations: Sequence[Invocation]) -> Any:
         """A batch: launches to run in order, in whatever form replays fastest."""
         return tuple(invocations)
+
+    def host_function(
+        self, program: Any, writes: Sequence[bool], scalars: Sequence[DType]
+    ) -> HostFunction:
+        """A program as a function of host memory. `writes` has a flag for each of its buffers.
+
+        This one copies. A device that addresses the host's memory can do without.
+        """
+        from uop.runtime.staging import StagedFunction  # noqa: PLC0415
+
+        return StagedFunction(self, program, writes, scalars)

@@ -1,0 +1,1 @@
+"""Calls on NumPy arrays, which run at once and in place."""

@@ -1,0 +1,171 @@
+"""Runs a program on host arrays of fixed layouts.
+
+All that follows from the layouts is worked out once, so a call only reads addresses and scalars.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uop import dtypes
+from uop.dtypes import Scalar
+from uop.errors import DTypeError
+from uop.ir import Ops, UOp, evaluate
+from uop.ir.node import as_node
+from uop.plugins import PassContext, registry
+from uop.runtime.cache_keys import code_options, disk_cache_for
+from uop.runtime.device import Device, HostFunction
+from uop.runtime.faults import Failure
+from uop.runtime.kernels import kernel_for
+from uop.runtime.plan import Kernel
+from uop.runtime.profile import ACTIVE, Record
+from uop.runtime.schedule import KernelCall
+from uop.settings import Options
+from uop_kernel.host.arguments import HostArguments, address_of
+from uop_kernel.library import printing
+from uop_kernel.program import Program, Result, Returned, ReturnedArgument
+from uop_kernel.specialisation import ScalarKind
+
+AGAIN: Any = object()
+"""What a launcher gives, having run nothing, if the call needs another program."""
+_KEPT_BYTES = 512
+
+_Compiled = dict[Options, tuple[Kernel, HostFunction]]
+_compiled: WeakKeyDictionary[Program, _Compiled] = WeakKeyDictionary()
+
+
+class _Outputs(NamedTuple):
+    """The kernel's own buffers, which one call at a time may use."""
+
+    arrays: list[NDArray[Any]]
+    addresses: list[int]
+    sizes: list[int]
+
+
+class Launcher:
+    def __init__(self, given: HostArguments, options: Options) -> None:
+        program = self._program = given.program
+        self._options, self._device = options, registry.get_device(options.device)
+        self._kernel, self._call = _compile(program, self._device, options)
+        self._is_current = program.captures.are_current
+        self._measures = [given.measures[measure] for measure in program.measures]
+        self._scalars: list[tuple[int, Callable[[Any], Scalar] | None]] = []
+        for position in program.scalars:
+            kind, parameter = given.kinds[position], given.parameters[position]
+            assert isinstance(kind, ScalarKind)
+            self._scalars.append((position, parameter.converter(kind, given.values[position])))
+        self._arrays = [
+            (position, given.spans[position].low - address_of(given.values[position]))
+            for position in program.owners
+        ]
+        self._sizes = [high - low for low, high in map(given.spans.__getitem__, program.owners)]
+        self._hazards = [
+            (a, b, self._sizes[a], self._sizes[b])
+            for a, b in itertools.combinations(range(len(self._sizes)), 2)
+            if program.buffers[a].is_written or program.buffers[b].is_written
+        ]
+        self._first = len(program.owners)
+        self._status = None if program.status is None else program.status - self._first
+        own = [buffer.size for buffer in program.buffers[self._first :]]
+        self._is_reusable = all(
+            size.op is Ops.CONST and size.arg * 8 <= _KEPT_BYTES for size in own
+        )
+        self._spare: list[_Outputs] = []
+
+    def run_if_valid(self, args: Sequence[Any]) -> Any:
+        addresses = [address_of(args[position]) + shift for position, shift in self._arrays]
+        for a, b, a_bytes, b_bytes in self._hazards:
+            if -b_bytes < addresses[b] - addresses[a] < a_bytes:
+                return AGAIN
+        return self._run(args, addresses) if self._is_current() else AGAIN
+
+    def run(self, args: Sequence[Any]) -> Any:
+        return self._run(args, [address_of(args[at]) + shift for at, shift in self._arrays])
+
+    def _run(self, args: Sequence[Any], addresses: list[int]) -> Any:
+        scalars: list[Scalar] = [*self._measures]
+        for position, convert in self._scalars:
+            scalars.append(args[position] if convert is None else convert(args[position]))
+        try:
+            outputs = self._spare.pop()
+        except IndexError:
+            outputs = self._allocate(scalars)
+        addresses += outputs.addresses
+        program, options = self._program, self._options
+        times: list[float] | None = [] if options.debug or ACTIVE.get() else None
+        self._call(addresses, outputs.sizes, scalars, options, times)
+        if times:
+            self._record(times[0], sum(outputs.sizes))
+        if program.log is not None:
+            printing.show(outputs.arrays[program.log - self._first], program.prints)
+        if self._status is not None and (failed := outputs.arrays[self._status].item()):
+            raise Failure(*program.checks[failed - 1]).report()
+        result = program.result and self._read(program.result, args, outputs, scalars)
+        if self._is_reusable:
+            self._spare.append(outputs)
+        return result
+
+    def _evaluate(self, size: UOp, scalars: Sequence[Scalar]) -> int:
+        if size.op is Ops.CONST:
+            return int(size.arg)
+        return int(evaluate(size, dict(zip(self._program.graph.arg.scalars, scalars, strict=True))))
+
+    def _allocate(self, scalars: Sequence[Scalar]) -> _Outputs:
+        program, arrays = self._program, []
+        for slot, buffer in enumerate(program.buffers[self._first :], self._first):
+            make = np.zeros if slot in (program.status, program.log) else np.empty
+            arrays.append(make(self._evaluate(buffer.size, scalars), buffer.dtype.numpy))
+        sizes = [*self._sizes, *(array.nbytes for array in arrays)]
+        return _Outputs(arrays, list(map(address_of, arrays)), sizes)
+
+    def _read(
+        self, result: Result, args: Sequence[Any], outputs: _Outputs, scalars: Sequence[Scalar]
+    ) -> Any:
+        if isinstance(result, Returned):
+            array = outputs.arrays[result.slot - self._first]
+            if not result.shape:
+                return array.item()
+            shape = [n if isinstance(n, int) else self._evaluate(n, scalars) for n in result.shape]
+            return (array.copy() if self._is_reusable else array).reshape(shape)
+        if isinstance(result, ReturnedArgument):
+            return args[result.position]
+        return result and tuple([self._read(item, args, outputs, scalars) for item in result])
+
+    def _record(self, seconds: float, moved: int) -> None:
+        name, source, _ = self._kernel.binary
+        for profile in ACTIVE.get():
+            profile.launches.append(Record(name, self._device.name, seconds, 0, moved, source))
+        if self._options.debug:
+            text = f"launch {name:<32} {self._device.name:<8} {seconds * 1e6:10.1f} us"
+            print(text, file=sys.stderr)
+
+
+def _compile(program: Program, device: Device, options: Options) -> tuple[Kernel, HostFunction]:
+    compiled = _compiled.setdefault(program, {})
+    if options not in compiled:
+        chosen = code_options(options)
+        context = PassContext(device.describe(chosen), chosen)
+        require_dtypes(program, device.name, context.device.dtypes)
+        call = KernelCall(program.graph, (), (), as_node(0), as_node(0))
+        kernel = kernel_for(call, device, context, disk_cache_for(options), {})
+        writes = [buffer.is_written for buffer in program.buffers]
+        scalars = [variable.dtype for variable in program.variables]
+        compiled[options] = kernel, device.host_function(kernel.program, writes, scalars)
+    return compiled[options]
+
+
+def require_dtypes(program: Program, device: str, supported: frozenset[dtypes.DType]) -> None:
+    if dtypes.float64 not in supported and any(
+        node.dtype.scalar is dtypes.float64 for node in program.graph.toposort()
+    ):
+        raise DTypeError(
+            f"{program.graph.arg.name}() computes in float64, which {device} does not have. "
+            "Use @uop.kernel(default_float=uop.float32), with float32 arguments."
+        )

@@ -1,0 +1,165 @@
+"""Products and reductions of small vectors and matrices, spelt out element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from uop import dtypes
+from uop.ir import Ops
+from uop_kernel.library import attributes, elementary
+from uop_kernel.library.rules import define, stands_for
+from uop_kernel.source import RefusalError
+from uop_kernel.translate import arrays
+from uop_kernel.translate.arrays import Elements
+from uop_kernel.translate.builder import Builder
+from uop_kernel.translate.values import Number, Value, describe
+
+Rows = list[list[Value]]
+
+
+def elements(builder: Builder, x: Value) -> Elements:
+    """Those of an array, or of the array that nested tuples would make."""
+    found = arrays.elements_of(builder, x)
+    if type(x) is tuple:
+        return arrays.elements_of(builder, arrays.from_elements(builder, found))
+    return found
+
+
+def rows_of(matrix: Elements) -> Rows:
+    count, width = matrix.shape
+    return [list(matrix.items[row * width : (row + 1) * width]) for row in range(count)]
+
+
+def _inner(builder: Builder, xs: Sequence[Value], ys: Sequence[Value]) -> Value:
+    binary = builder.scalars.binary
+    products = [binary(Ops.MUL, x, y) for x, y in zip(xs, ys, strict=True)]
+    return reduce(partial(binary, Ops.ADD), products or [0.0])
+
+
+@stands_for(np.matmul)
+def matmul(builder: Builder, a: Value, b: Value, /) -> Value:
+    x, y = elements(builder, a), elements(builder, b)
+    if {len(x.shape), len(y.shape)} - {1, 2} or x.shape[-1] != y.shape[0]:
+        raise RefusalError(
+            f"cannot multiply the shapes {x.shape} and {y.shape}",
+            "Give vectors or matrices whose inner sizes are equal.",
+        )
+    rows = rows_of(x) if len(x.shape) == 2 else [list(x.items)]
+    width = y.shape[1] if len(y.shape) == 2 else 1
+    items = [_inner(builder, row, y.items[at::width]) for row in rows for at in range(width)]
+    return arrays.from_elements(builder, Elements((*x.shape[:-1], *y.shape[1:]), items))
+
+
+@stands_for(np.dot, "dot")
+def _dot(builder: Builder, a: Value, b: Value, /) -> Value:
+    if all(elements(builder, x).shape for x in (a, b)):
+        return matmul(builder, a, b)
+    return elementary.operator(Ops.MUL, builder, a, b)
+
+
+@stands_for(np.outer, np.linalg.outer)
+def _outer(builder: Builder, a: Value, b: Value, /) -> Value:
+    xs, ys = elements(builder, a).items, elements(builder, b).items
+    items = [builder.scalars.binary(Ops.MUL, x, y) for x in xs for y in ys]
+    return arrays.from_elements(builder, Elements((len(xs), len(ys)), items))
+
+
+@stands_for(np.cross, np.linalg.cross)
+def _cross(builder: Builder, a: Value, b: Value, /) -> Value:
+    x, y, binary = elements(builder, a), elements(builder, b), builder.scalars.binary
+    if x.shape != y.shape or x.shape not in ((2,), (3,)):
+        raise RefusalError(
+            f"cannot cross the shapes {x.shape} and {y.shape}", "Give two vectors of 3, or of 2."
+        )
+    pairs = [(1, 2), (2, 0), (0, 1)] if x.shape == (3,) else [(0, 1)]
+    items = [
+        binary(
+            Ops.SUB,
+            binary(Ops.MUL, x.items[i], y.items[j]),
+            binary(Ops.MUL, x.items[j], y.items[i]),
+        )
+        for i, j in pairs
+    ]
+    return arrays.from_elements(builder, Elements(x.shape if len(items) > 1 else (), items))
+
+
+def _groups(builder: Builder, a: Value, axis: Value) -> tuple[tuple[int, ...], Rows]:
+    """The shape of a reduction's result, and the elements that go into each of its own."""
+    shape, items = elements(builder, a)
+    if axis is None:
+        return (), [list(items)]
+    if type(axis) is not int or not -len(shape) <= axis < len(shape):
+        raise RefusalError(
+            f"{describe(axis)} is not an axis of the shape {shape}", "Give one constant axis."
+        )
+    grid = np.moveaxis(np.arange(len(items)).reshape(shape), axis, -1)
+    return grid.shape[:-1], [[items[n] for n in grid[at]] for at in arrays.points(grid.shape[:-1])]
+
+
+def _reduce(op: Ops, builder: Builder, a: Value, axis: Value = None) -> Value:
+    scalars = builder.scalars
+
+    def total(items: list[Value]) -> Value:
+        if not items:
+            raise RefusalError("cannot reduce an empty array", "Test its size first.")
+        own = dtype = arrays.stored(scalars.common(items).dtype)
+        if op in (Ops.AND, Ops.OR):
+            own = dtype = dtypes.bool_
+        elif op in (Ops.ADD, Ops.MUL) and not dtype.is_float:
+            own = dtype = dtypes.uint64 if dtype.is_unsigned else dtypes.int64
+        elif dtype.is_half:
+            dtype = dtypes.float32
+        result = reduce(
+            partial(scalars.binary, op), [Number(scalars.node(x, dtype)) for x in items]
+        )
+        return Number(scalars.node(result, own))
+
+    shape, groups = _groups(builder, a, axis)
+    return arrays.from_elements(builder, Elements(shape, list(map(total, groups))))
+
+
+_REDUCTIONS = {"sum": Ops.ADD, "prod": Ops.MUL, "min": Ops.MIN, "max": Ops.MAX}
+for _name, _op in {**_REDUCTIONS, "all": Ops.AND, "any": Ops.OR}.items():
+    stands_for(getattr(np, _name), _name)(partial(_reduce, _op))
+define(np.transpose, attributes.transpose)
+
+
+@stands_for(np.mean, "mean")
+def _mean(builder: Builder, a: Value, axis: Value = None) -> Value:
+    count = len((*_groups(builder, a, axis)[1], ())[0])
+    return elementary.operator(Ops.DIV, builder, _reduce(Ops.ADD, builder, a, axis), count)
+
+
+@stands_for(np.linalg.norm)
+def _norm(builder: Builder, x: Value, *, axis: Value = None) -> Value:
+    scalars = builder.scalars
+    shape, groups = _groups(builder, x, axis)
+    groups = [[scalars.convert(x, scalars.floating(x)) for x in group] for group in groups]
+    norms = [elementary.sqrt(builder, _inner(builder, group, group)) for group in groups]
+    return arrays.from_elements(builder, Elements(shape, norms))
+
+
+def _diagonal_of(builder: Builder, a: Value) -> tuple[Value, ...]:
+    matrix = elements(builder, a)
+    if len(matrix.shape) != 2:
+        raise RefusalError(f"{describe(a)} is not a matrix", "Give an array of two dimensions.")
+    return tuple(rows_of(matrix)[n][n] for n in range(min(matrix.shape)))
+
+
+@stands_for(np.trace, np.linalg.trace, "trace")
+def _trace(builder: Builder, a: Value, /) -> Value:
+    return _reduce(Ops.ADD, builder, _diagonal_of(builder, a))
+
+
+@stands_for(np.diag)
+def _diag(builder: Builder, v: Value, /) -> Value:
+    shape, items = elements(builder, v)
+    if len(shape) != 1:
+        diagonal = arrays.from_elements(builder, elements(builder, _diagonal_of(builder, v)))
+        diagonal.place.is_writable = False  # As NumPy's view of a diagonal is.
+        return diagonal
+    square = [items[i] if i == j else False for i, j in arrays.points(shape * 2)]
+    return arrays.from_elements(builder, Elements(shape * 2, square))

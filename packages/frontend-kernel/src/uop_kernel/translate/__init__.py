@@ -1,0 +1,1 @@
+"""From a function's syntax tree to a loop-level graph, for one kind of arguments."""
