@@ -10,7 +10,8 @@ import uop
 from support.cpu_kernels import TARGETS, options_for
 from support.loop_cases import on_cpu, on_cpu_after_all_passes, on_interp
 from support.loop_programs import PROGRAMS, collatz_kernel, collatz_steps
-from support.random_loops import SIZE, random_program
+from support.loop_source import Source
+from support.random_loops import LONGEST, SIZE, random_lanes, random_program
 from support.storages import DEVICES, stored
 from uop.ir import Ops, Stage, load_pyrender, pyrender, tensors, verify
 from uop.ir.loops import renumber
@@ -76,6 +77,34 @@ def test_no_pass_changes_a_random_programs_answer(seed):
     run = on_cpu_after_all_passes(program.kernel)
     for n in (0, 3, SIZE):
         program.case(n).check(run)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("kind", ["range", "free", "parallel"])
+def test_no_pass_changes_the_answer_of_independent_iterations(kind, seed):
+    program = random_lanes(seed, [kind])
+    run = on_cpu_after_all_passes(program.kernel)
+    for n in (0, 5, LONGEST):
+        program.case(n).check(run)
+
+
+def test_a_parallel_loop_inside_control_flow_sees_what_is_carried_around_it():
+    text = """
+        scale = 1
+        for step in range(n):
+          offset = a[step]
+          if offset % 3 != 0:
+            table = [offset] * 2
+            for i in parallel(40):
+              out[checked(i + step // 4, 40, 1)] = table[i % 2] * scale + step + i
+            scale = scale + out[step]
+        """
+    arrays = {"a": np.array([4, 6, 1, 2, 5], np.int32), "out": np.zeros(40, np.int64)}
+    program = Source(text, arrays, n=(0, 5))
+    for order in (None, Random(0)):
+        run = on_cpu(program.kernel, options_for(None, threads=3), order)
+        for n in range(6):
+            program.case(n).check(run)
 
 
 def test_the_random_programs_have_every_kind_of_control_flow_and_some_fail_a_check():

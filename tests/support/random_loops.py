@@ -34,7 +34,7 @@ def random_lanes(seed, kinds):
     writer.lines = ["total = 5", "most = -3", "start0 = 0", "left0 = n"]
     widths = [writer.random.choice([2, 3, 4, 8][: 5 - len(kinds)]) for _ in kinds]
     spans = [int(np.prod(widths[depth:])) for depth in range(len(kinds) + 1)]
-    reduces = len(kinds) == 1
+    reduces = len(kinds) == 1 and "parallel" not in kinds
     for depth, (kind, span) in enumerate(zip(["range", *kinds], spans, strict=True)):
         count = f"(left{depth} + {span - 1}) // {span}"
         count = f"min({count}, {widths[depth - 1]})" if depth else count
