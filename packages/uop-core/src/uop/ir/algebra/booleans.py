@@ -61,6 +61,37 @@ def drop_repeated_clauses(u: UOp) -> UOp | None:
     return _join(u.op, list(distinct)) if len(distinct) < len(clauses) else None
 
 
+@rules.add(_p | (_p & _q), _p & (_p | _q))
+def absorb_clause(p: UOp) -> UOp:
+    """`p | (p & q)`, `p & (p | q)`  ->  `p`."""
+    return p
+
+
+def _are_opposite(p: UOp, q: UOp) -> bool:
+    return any(
+        (a.op is Ops.NOT and a.src[0] is b) or (a.op in _OPPOSITE and negate_comparison(a) is b)
+        for a, b in ((p, q), (q, p))
+    )
+
+
+@rules.add(UPat((Ops.AND, Ops.OR), src=(_p, _q), name="u"))
+def join_opposites(u: UOp, p: UOp, q: UOp) -> UOp | None:
+    """`(a < b) | (b <= a)  ->  true`, on integers."""
+    return UOp.const(u.op is Ops.OR, u.dtype) if _are_opposite(p, q) else None
+
+
+@rules.add((_p | (_x & _q)).named("u"), (_p & (_x | _q)).named("u"))
+def drop_opposite_clause(u: UOp, p: UOp, x: UOp, q: UOp) -> UOp | None:
+    """`p | (~p & q)  ->  p | q`, and `p & (~p | q)  ->  p & q`."""
+    return u.replace(src=(p, q)) if _are_opposite(p, x) else None
+
+
+@rules.add((_p & _x) | (_p & _y), (_p | _x) & (_p | _y))
+def cover_both_cases(p: UOp, x: UOp, y: UOp) -> UOp | None:
+    """`(p & q) | (p & ~q)  ->  p`."""
+    return p if _are_opposite(x, y) else None
+
+
 @rules.add(UPat(Ops.AND, dtypes.bool_, name="u"))
 def keep_tightest_limits(u: UOp) -> UOp | None:
     """`(x < 5) & (x < 7)  ->  x < 5`, and `(x < 2) & (3 < x)  ->  false`, on integers."""

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from uop.ir.algebra import booleans, comparisons, constants, conversions, division, linear, sums
+from uop.ir.algebra import (
+    bits,
+    booleans,
+    comparisons,
+    constants,
+    conversions,
+    division,
+    linear,
+    sums,
+)
 from uop.ir.args import AxisKind
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
@@ -25,7 +34,7 @@ def has_fixed_form(node: UOp) -> bool:
     return node.tag is not None or _is_reduction_step(node)
 
 
-_TOPICS = (constants, conversions, booleans, comparisons, linear, division, sums)
+_TOPICS = (constants, conversions, bits, booleans, comparisons, linear, division, sums)
 RULES = sum((topic.rules for topic in _TOPICS), PatternMatcher()).sparing(has_fixed_form)
 
 
