@@ -1,4 +1,4 @@
-"""Loads, stores and atomics of a vectorized body.
+"""Loads, stores, atomics and checks of a vectorized body.
 
 No lane that is masked off touches shared memory. Memory that is private to an iteration is widened
 with the lane as its fastest axis, so that the same position in every lane is one contiguous access.
@@ -67,6 +67,14 @@ class Accesses:
             active = TRUE if mask is TRUE else lane_of(mask, lane)
             version = _atomic_if(active, version, position, lane_of(operands, lane), node.arg)
         return version
+
+    def check(self, node: UOp, status: UOp) -> UOp:
+        """An assertion that fails if it does in any active lane."""
+        condition = node.src[1]
+        if condition not in self.values.varying:
+            return node.replace(src=(status, self.values[condition]))
+        failing = both(self.masks[self.body.home[node]], ~self.values.vector(condition))
+        return node.replace(src=(status, ~any_lane(failing)))
 
     def _writes_all_lanes(self, node: UOp) -> bool:
         varying = self.values.varying

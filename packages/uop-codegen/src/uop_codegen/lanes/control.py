@@ -1,7 +1,7 @@
 """Loops and branches inside a vectorized body.
 
 Where all lanes agree, control flow stays as it is, and carries vectors. Where they diverge, a loop
-runs until its last lane is done and freezes the others' values, and a branch runs one side after
+runs until its last lane is done and freezes the others' results, and a branch runs one side after
 the other, each only if a lane takes it.
 """
 
@@ -112,11 +112,19 @@ class Control:
         if node not in self.varying:
             running = self.values[old.running]
             return results(Loop(scope, running, tuple(carries), tuple(updates)).node())
-        for slot, carried in enumerate(carries):
-            if carried is active:
+        slots = list(range(len(carries)))
+        for slot, carried in enumerate(old.carries):
+            is_needed = UOp(Ops.RESULT, carried.dtype, (node,), slot) in self.body.home
+            if carried is old.running and (carries[slot] is active or not is_needed):
                 updates[slot] &= active
-            elif not carried.dtype.is_memory:
-                updates[slot] = active.where(updates[slot], carried)
+            elif carried.dtype.is_memory or not is_needed:
+                continue
+            elif carried in self.varying:
+                updates[slot] = active.where(updates[slot], carries[slot])
+            else:  # The value is shared, but each lane leaves with the one that it saw last.
+                slots[slot] = len(carries)
+                carries.append(carry(scope, self.values.vector(carried.src[1]), slots[slot]))
+                updates.append(active.where(self.values.vector(old.updates[slot]), carries[-1]))
         running = TRUE
         if old.running is not TRUE:
             slot = old.running.arg
@@ -125,7 +133,8 @@ class Control:
             running = carry(scope, any_lane(first), len(carries))
             carries.append(running)
             updates.append(any_lane(both(updates[slot], self._has_iteration(old.scope, following))))
-        return results(Loop(scope, running, tuple(carries), tuple(updates)).node())
+        finals = results(Loop(scope, running, tuple(carries), tuple(updates)).node())
+        return [finals[slot] for slot in slots]
 
     def _close_uniform(self, node: UOp) -> Sequence[UOp]:
         old = Branch.of(node)
@@ -173,7 +182,13 @@ class Control:
         if side in self.speculated:
             return taken
         wanted, scope = any_lane(self.masks[side]), self.values[side]
-        return results(Branch(wanted, scope, new_scope(), tuple(taken), tuple(otherwise)).node())
+        # A version that the side leaves alone goes around it, as nothing would hold it in there.
+        slots = [slot for slot, new in enumerate(taken) if new is not otherwise[slot]]
+        yes, no = (tuple(values[slot] for slot in slots) for values in (taken, otherwise))
+        chosen = results(Branch(wanted, scope, new_scope(), yes, no).node())
+        for slot, value in zip(slots, chosen, strict=True):
+            taken[slot] = value
+        return taken
 
     def _takes(self, side: UOp) -> UOp:
         node = self.body.closer[side]

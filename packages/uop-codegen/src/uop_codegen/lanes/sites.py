@@ -16,6 +16,7 @@ from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.rewrite import transform
 from uop_codegen.lanes.body import Body, LockstepError
+from uop_codegen.lanes.region import Region
 
 
 class Site(NamedTuple):
@@ -27,8 +28,8 @@ class Site(NamedTuple):
     """Those of them that may not run, and that no memory access may leave."""
 
     @staticmethod
-    def of(body: Body) -> Site:
-        scopes = tuple(sorted(body.node.scopes, key=_identity))
+    def of(body: Region) -> Site:
+        scopes = tuple(sorted(body.node.scopes, key=identity))
         return Site(scopes, tuple(filter(_may_not_run, scopes)))
 
     def inside(self, scope: UOp) -> Site:
@@ -76,8 +77,11 @@ def unless_empty(body: Body, site: Site, emit: Emitter) -> Sequence[UOp]:
 
 
 def hold(node: UOp, scopes: Sequence[UOp]) -> UOp:
-    """`node`, usable only inside the scopes."""
-    missing = [scope for scope in scopes if scope not in node.scopes]
+    """`node`, usable only inside the scopes.
+
+    A scope that it merely depends on must be named too, since a rewrite may fold that away.
+    """
+    missing = [scope for scope in scopes if scope not in node.src]
     return after(node, *missing) if missing else node
 
 
@@ -86,7 +90,8 @@ def fresh(node: UOp, src: Sequence[UOp]) -> UOp:
     return with_id(node.replace(src=src), fresh_id())
 
 
-def _identity(scope: UOp) -> int:
+def identity(scope: UOp) -> int:
+    """A key that sorts scopes in the same order in every process."""
     return int(scope.arg if scope.op is Ops.SCOPE else scope.arg.id)
 
 

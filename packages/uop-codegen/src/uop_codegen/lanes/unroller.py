@@ -38,6 +38,8 @@ def _expand(body: Body) -> Sequence[UOp]:
         raise LockstepError("the size has no small bound")
     varying = find_varying(body, copies_control=True)
     for node in body.nodes:
+        if node.op is Ops.ASSERT:
+            raise LockstepError("an access would not wait for the check of its own copy")
         if node.op is Ops.ATOMIC and max(low, 1) < high and not body.owns(node.src[0]):
             raise LockstepError("an atomic cannot be repeated")
         if node.dtype.is_memory and not body.owns(node) and body.memory(node) in varying:

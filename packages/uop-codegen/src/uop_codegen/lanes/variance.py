@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uop.ir.loops import Branch, Loop
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
-from uop_codegen.lanes.body import Body
+from uop_codegen.lanes.region import Region
 
 _Edge = tuple[Hashable, Hashable]
 
@@ -23,7 +23,7 @@ class _Partial(NamedTuple):
     scope: UOp
 
 
-def find_varying(body: Body, *, copies_control: bool) -> set[UOp]:
+def find_varying(body: Region, *, copies_control: bool) -> set[UOp]:
     """The nodes that differ between iterations.
 
     A version differs if each iteration needs memory of its own. A `FOR`, a `WHILE` or an `IF`
@@ -48,7 +48,7 @@ def find_varying(body: Body, *, copies_control: bool) -> set[UOp]:
     return {node for node in found if isinstance(node, UOp)}
 
 
-def _edges(body: Body, node: UOp, copies_control: bool) -> Iterator[_Edge]:
+def _edges(body: Region, node: UOp, copies_control: bool) -> Iterator[_Edge]:
     """Pairs of a cause and an effect: if the first differs, so does the second."""
     op = node.op
     if op in Group.CONTROL:
@@ -61,6 +61,8 @@ def _edges(body: Body, node: UOp, copies_control: bool) -> Iterator[_Edge]:
             always = [body.range] if op is Ops.ATOMIC else []
             for cause in (*node.src[1:], _Partial(body.home[node]), *always):
                 yield cause, body.memory(node.src[0])
+    elif op is Ops.ASSERT:
+        return  # All iterations share the status.
     elif op is Ops.RESULT:
         yield from _result_edges(node, copies_control)
     elif op is Ops.AFTER or op is Ops.ALLOC:
@@ -73,7 +75,7 @@ def _edges(body: Body, node: UOp, copies_control: bool) -> Iterator[_Edge]:
         yield node, body.memory(node)
 
 
-def _control_edges(body: Body, node: UOp, copies_control: bool) -> Iterator[_Edge]:
+def _control_edges(body: Region, node: UOp, copies_control: bool) -> Iterator[_Edge]:
     around = _Partial(body.home[node])
     for scope in node.closes:
         yield node, _Partial(scope)
@@ -88,7 +90,8 @@ def _control_edges(body: Body, node: UOp, copies_control: bool) -> Iterator[_Edg
     yield loop.running, node
     for carry, update in zip(loop.carries, loop.updates, strict=True):
         yield update, carry
-        if not carry.dtype.is_memory:
+        # Lanes that are still in a loop have all made the same trips, so a counter is shared.
+        if carry is loop.running or (copies_control and not carry.dtype.is_memory):
             yield node, carry
 
 

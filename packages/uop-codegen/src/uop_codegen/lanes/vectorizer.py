@@ -98,6 +98,8 @@ class _Widening:
             return self.accesses.load(node, self._version(node))
         if op is Ops.STORE:
             return self.accesses.store(node, self._version(node))
+        if op is Ops.ASSERT:
+            return self.accesses.check(node, self._version(node))
         if op in Group.SCOPE:
             return self.control.open(node)
         if op is Ops.CARRY:
@@ -133,11 +135,12 @@ class _Widening:
         if factors:
             lanes = UOp(Ops.MUL, lanes.dtype, (lanes, *factors), update.arg)
         if self.mask is not TRUE:
-            lanes = self.mask.where(lanes, _identity(op, update.dtype))
+            lanes = self.mask.where(lanes, neutral(op, update.dtype))
         return update.replace(op=op, src=(initial, reduce_lanes(op, lanes)))
 
 
-def _identity(op: Ops, dtype: DType) -> Scalar:
+def neutral(op: Ops, dtype: DType) -> Scalar:
+    """The operand that leaves every value as it is."""
     if op is Ops.MAX or op is Ops.MIN:
         return dtype.min if op is Ops.MAX else dtype.max
     if op is Ops.MUL or op is Ops.AND:

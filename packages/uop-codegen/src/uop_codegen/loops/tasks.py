@@ -1,0 +1,198 @@
+"""Cuts each outermost free loop, and the rectangular nest in it, into tasks for threads.
+
+The cuts depend on the sizes alone, and partial results are combined in the order of the tasks, so
+no result depends on the number of threads. A loop with little work is one task, which runs on the
+calling thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.ir import AxisKind, Group, Ops, UOp
+from uop.ir.loops import Loop, alloc, branch, load, loop, new_range, store
+from uop.plugins import PassContext
+from uop.runtime.description import Description
+from uop_codegen.lanes.region import Region
+from uop_codegen.lanes.sites import hold
+from uop_codegen.loops.copies import (
+    Copy,
+    Tile,
+    ceiling,
+    expand_loops,
+    initials,
+    is_free,
+    is_short,
+    lanes_of,
+    serial_range,
+    sorted_scopes,
+)
+from uop_codegen.loops.costs import total_work
+from uop_codegen.loops.dependence import simplify_here
+from uop_codegen.loops.private import PrivateCopies
+from uop_codegen.loops.reductions import Reducers, find_reducers
+from uop_codegen.schedule.parallel import MANY_TASKS, TASK_WORK
+
+
+class _Cut(NamedTuple):
+    task: UOp
+    """The `PARALLEL` range."""
+    tiles: dict[UOp, Tile]
+
+
+def split_tasks(graph: UOp, context: PassContext) -> UOp:
+    device = context.device
+
+    def split(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
+        kinds = [x.arg.kind for x in around if x.op is Ops.RANGE]
+        if not is_free(node.src[0]) or any(kind is not AxisKind.ORDERED for kind in kinds):
+            return None
+        return _split(Region(node), device)
+
+    return expand_loops(graph, split) if device.phases else graph
+
+
+def _split(region: Region, device: Description) -> Sequence[UOp] | None:
+    reducers = find_reducers(region)
+    if reducers is None or any(x.op is Ops.BARRIER for x in region.nodes):
+        return None
+    work = simplify_here(total_work(region))
+    wanted = simplify_here((work // TASK_WORK).maximum(1).minimum(MANY_TASKS))
+    if wanted.bounds.high == 1:
+        return None
+    nest = _rectangular_nest(region)
+
+    def shared(*guards: UOp) -> Sequence[UOp]:
+        return _run(region, reducers, _cut(nest, wanted), guards, None)
+
+    private = PrivateCopies(region, device)
+    if not private.memories:
+        return shared()
+    copies = simplify_here(private.affordable(work))
+
+    def apart(side: UOp) -> Sequence[UOp]:
+        return _run(region, reducers, _cut(nest, wanted.minimum(copies)), [side], private)
+
+    return branch(copies > 0, apart, shared)
+
+
+def _rectangular_nest(region: Region) -> list[UOp]:
+    """The ranges of the leading free loops that do nothing but run the next."""
+    nest = [region.range]
+    while (inner := _only_inner_loop(region, region.closer[nest[-1]])) is not None:
+        scope = inner.src[0]
+        if not is_free(scope) or is_short(scope) or scope.src[0] in region.home:
+            break
+        nest.append(scope)
+    return nest
+
+
+def _only_inner_loop(region: Region, node: UOp) -> UOp | None:
+    """The loop that does all of another's work, so that running it in parts repeats nothing."""
+    outer = Loop.of(node)
+    makers = set()
+    for carried, update in zip(outer.carries, outer.updates, strict=True):
+        if update is carried:
+            continue
+        combines = update.op in Group.REDUCTION and carried in update.src
+        result = update.src[update.src[0] is carried] if combines else update
+        if result.op is not Ops.RESULT or result.src[0].op is not Ops.FOR:
+            return None
+        start = Loop.of(result.src[0]).carries[result.arg].src[1]
+        if combines:
+            reducer = (find_reducers(Region(result.src[0])) or Reducers()).get(result.arg)
+            if reducer is None or reducer.op is not update.op or not reducer.may_start_from(start):
+                return None
+        elif _without_guards(start) is not carried:
+            return None
+        makers.add(result.src[0])
+    maker = makers.pop() if len(makers) == 1 else None
+    if maker is None or region.home.get(maker) is not outer.scope:
+        return None
+    # Nothing else may see a result of the inner loop, which is now only a part.
+    seen = {x for x in region.nodes if x.op is Ops.RESULT and x.src[0] is maker}
+    others = [x for x in region.nodes if x not in outer.updates and not seen.isdisjoint(x.src)]
+    return None if others else maker
+
+
+def _without_guards(version: UOp) -> UOp:
+    while version.op is Ops.AFTER:
+        version = version.src[0]
+    return version
+
+
+def _cut(nest: Sequence[UOp], wanted: UOp) -> _Cut:
+    """At most `wanted` tiles. An inner range is cut only if the outer ones are too few."""
+    blocks, counts = [], []
+    for scope in nest:
+        size, lanes = scope.src[0].maximum(0), max(lanes_of(scope), 1)
+        blocks.append(simplify_here(ceiling(size.maximum(1), wanted * lanes) * lanes))
+        counts.append(simplify_here(ceiling(size, blocks[-1])))
+        wanted = (wanted // counts[-1].maximum(1)).maximum(1)
+    total = counts[0]
+    for count in counts[1:]:
+        total *= count
+    rest = task = new_range(simplify_here(total), AxisKind.PARALLEL)
+    tiles = {}
+    for scope, block, count in reversed(list(zip(nest, blocks, counts, strict=True))):
+        start = (rest if scope is nest[0] else rest % count) * block
+        # As one opaque value, the start is computed once, and not multiplied into each position.
+        start = start.replace(tag="start")
+        tiles[scope] = Tile(start, block.minimum(scope.src[0] - start))
+        rest //= count
+    return _Cut(task, tiles)
+
+
+def _run(
+    region: Region,
+    reducers: Reducers,
+    cut: _Cut,
+    guards: Sequence[UOp],
+    private: PrivateCopies | None,
+) -> list[UOp]:
+    """Run the tasks, and then combine what each has left in memory of its own."""
+    values = [hold(x, guards) if x.dtype.is_memory else x for x in initials(region)]
+    scopes = sorted_scopes([region.node, *guards])
+    memories = {slot: x for slot, x in enumerate(values) if x.dtype.is_memory}
+    if private:
+        memories |= private.allocate(scopes)
+    memories |= {slot: alloc(_stored(values[slot]), MANY_TASKS, *scopes) for slot in reducers}
+
+    def one_task(*carried: UOp) -> list[UOp]:
+        versions = dict(zip(memories, carried, strict=True))
+        if private:
+            versions |= private.clear(versions, cut.task)
+        start = reducers.start(values)
+        start = [x if slot in reducers else versions.get(slot, x) for slot, x in enumerate(start)]
+        edit = private.edit(cut.task) if private else None
+        ends = Copy(region, guards, edit, cut.tiles).loop(start)
+        return [
+            store(versions[slot], cut.task, ends[slot].cast(versions[slot].dtype))
+            if slot in reducers
+            else ends[slot]
+            for slot in memories
+        ]
+
+    ends = dict(zip(memories, loop(cut.task, list(memories.values()), one_task), strict=True))
+    tasks = cut.task.src[0]
+    for slot, end in ends.items():
+        if slot in reducers:
+            values[slot] = _combine(reducers, slot, values[slot], end, tasks)
+        elif private and slot in private.memories:
+            values[slot] = private.merge(slot, values[slot], end, tasks)
+        else:
+            values[slot] = end
+    return values
+
+
+def _stored(value: UOp) -> DType:
+    return dtypes.int64 if value.dtype is dtypes.index else value.dtype
+
+
+def _combine(reducers: Reducers, slot: int, initial: UOp, parts: UOp, tasks: UOp) -> UOp:
+    task = serial_range(tasks)
+    part = load(parts, task).cast(initial.dtype)
+    return loop(task, [initial], lambda total: [reducers[slot].combine(total, part)])[0]
