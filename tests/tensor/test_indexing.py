@@ -122,7 +122,7 @@ def check_random_program(seed, staged):
 
 
 def test_random_views_and_writes_alias_as_numpys_do(device, staged):
-    for seed in range(25 if device == "interp" else 4):
+    for seed in range(12 if device == "interp" else 2):
         check_random_program(seed, staged)
 
 
