@@ -77,6 +77,7 @@ from uop_tensor.elementwise import (
     where,
 )
 from uop_tensor.files import load, save
+from uop_tensor.gradients.transforms import grad, no_grad, value_and_grad
 from uop_tensor.manipulation import (
     broadcast_arrays,
     broadcast_to,
@@ -157,6 +158,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "grad",
     "greater",
     "greater_equal",
     "isfinite",
@@ -183,6 +185,7 @@ __all__ = [
     "moveaxis",
     "multiply",
     "negative",
+    "no_grad",
     "not_equal",
     "ones",
     "ones_like",
@@ -217,6 +220,7 @@ __all__ = [
     "trunc",
     "trunc_divide",
     "unstack",
+    "value_and_grad",
     "var",
     "where",
     "zeros",

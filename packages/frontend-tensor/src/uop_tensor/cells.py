@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from uop.errors import DeviceError, TraceError
 from uop.ir import Ops, UOp
@@ -16,6 +17,8 @@ from uop.runtime import driver
 from uop.runtime.buffers import unshaped
 from uop.runtime.origins import user_origin
 from uop.runtime.storage import Storage
+from uop_tensor.gradients import history
+from uop_tensor.gradients.stand_ins import stand_in_state
 from uop_tensor.graphs.updates import HAS_MEMORY
 from uop_tensor.tracing.trace import ACTIVE, Trace
 
@@ -26,17 +29,23 @@ _WAITING: ContextVar[list[Storage] | None] = ContextVar("uop_tensor.waiting", de
 
 
 class StoredCell:
-    __slots__ = ("depth", "device", "is_writable", "storage")
+    __slots__ = ("depth", "device", "gradient", "is_writable", "storage")
 
     def __init__(self, storage: Storage, *, is_writable: bool = True) -> None:
         self.storage = storage
         self.device = storage.device
         self.is_writable = is_writable
         self.depth = 0
+        self.gradient: history.State = None
 
     @property
     def version(self) -> UOp:
         return self.storage.version
+
+    @property
+    def operand(self) -> UOp:
+        """The version, for an op to build on."""
+        return self.storage.version if self.gradient is None else history.read(self)
 
     @property
     def is_shared(self) -> bool:
@@ -56,6 +65,7 @@ class StoredCell:
             version = driver.placeholder(self.version.dtype, self.version.shape, self.device)
             cell = trace.parameters[self] = TracedCell(version, self.device, trace)
             cell.is_writable, cell.is_shared = self.is_writable, self.is_shared
+            cell.gradient = stand_in_state(self, partial(_new_parameter, trace), trace.is_recording)
         return cell
 
     def stored(self, action: str) -> StoredCell:
@@ -65,6 +75,8 @@ class StoredCell:
         return self
 
     def write(self, version: UOp, sources: Sequence[Cell]) -> None:
+        if self.gradient is not None or history.READS:
+            version, self.gradient = history.written(self, version)
         depth = _depth_after((self, *sources))
         self.storage.version, self.depth = version, depth
         if depth >= MAX_DEPTH:
@@ -72,7 +84,7 @@ class StoredCell:
 
 
 class TracedCell:
-    __slots__ = ("device", "first", "is_shared", "is_writable", "trace", "version")
+    __slots__ = ("device", "first", "gradient", "is_shared", "is_writable", "trace", "version")
 
     def __init__(self, version: UOp, device: str, trace: Trace) -> None:
         self.version = self.first = version
@@ -80,6 +92,11 @@ class TracedCell:
         self.trace = trace
         self.is_writable = True
         self.is_shared = False
+        self.gradient: history.State = None
+
+    @property
+    def operand(self) -> UOp:
+        return self.version if self.gradient is None else history.read(self)
 
     def current(self) -> Cell:
         if ACTIVE.get() is not self.trace:
@@ -94,7 +111,7 @@ class TracedCell:
         raise _needs_data(action)
 
     def write(self, version: UOp, sources: Sequence[Cell]) -> None:
-        self.version = version
+        self.version, self.gradient = history.written(self, version)
 
     def materialize(self) -> None:
         if unshaped(self.version).op not in HAS_MEMORY:
@@ -102,6 +119,12 @@ class TracedCell:
 
 
 Cell = StoredCell | TracedCell
+
+
+def _new_parameter(trace: Trace, like: Cell) -> TracedCell:
+    """A parameter of the trace that no one cell stands behind."""
+    unknown = driver.placeholder(like.version.dtype, like.version.shape, like.device)
+    return StoredCell(Storage(unknown, like.device)).stand_in(trace)
 
 
 def _needs_data(action: str) -> TraceError:
@@ -146,10 +169,16 @@ def _depth_after(sources: Sequence[Cell]) -> int:
 
 def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
     """A cell for a value that was computed from `sources`."""
+    gradient = None
+    if history.READS:
+        version, gradient = history.split(version, device)
     trace = ACTIVE.get()
     if trace is not None:
-        return TracedCell(version, device, trace)
+        traced = TracedCell(version, device, trace)
+        traced.gradient = gradient
+        return traced
     cell = StoredCell(Storage(version, device))
+    cell.gradient = gradient
     cell.depth = _depth_after(sources)
     if cell.depth >= MAX_DEPTH:
         _realize_soon(cell.storage)

@@ -31,9 +31,21 @@ def _dtype(given: object, default: DType) -> DType:
 
 
 def asarray(
-    obj: Any, /, dtype: object = None, *, device: str | None = None, copy: bool | None = None
+    obj: Any,
+    /,
+    dtype: object = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    """Copy the host's data, or with `copy=False` share its memory. A tensor is left as it is."""
+    """Copy the host's data, or with `copy=False` share its memory. A tensor is left as it is.
+
+    `requires_grad` makes a new leaf, with no history.
+    """
+    if requires_grad:
+        leaf = asarray(obj, dtype, device=device, copy=copy)
+        return (leaf.detach() if leaf is obj or leaf.requires_grad else leaf).requires_grad_()
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if isinstance(obj, Tensor):
         result = obj.astype(wanted or obj.dtype, copy=False).to(device or obj.device)

@@ -22,10 +22,10 @@ from uop.ir.operators import Operators
 from uop.plugins.registry import get_device
 from uop_tensor import host, shapes, views
 from uop_tensor.cells import Cell, TracedCell, common_device, new_cell, realized_together
+from uop_tensor.gradients.methods import Gradients
 from uop_tensor.graphs import arithmetic, contraction, indexing, joining, updates
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
 from uop_tensor.methods import Reductions
-from uop_tensor.reading import Reading
 from uop_tensor.shapes import Axes, ShapeLike, shown
 from uop_tensor.tracing.trace import ACTIVE
 from uop_tensor.views import Step, View
@@ -37,7 +37,7 @@ def _in_place(op: Ops) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: self._update(partial(arithmetic.binary, op), other)
 
 
-class Tensor(Operators, Reductions, Reading):
+class Tensor(Operators, Reductions, Gradients):
     """An array whose value is computed when it is first needed. Make one with `uop.asarray`."""
 
     __slots__ = ("__weakref__",)
@@ -50,7 +50,7 @@ class Tensor(Operators, Reductions, Reading):
     @property
     def uop(self) -> UOp:
         """The graph of the current value."""
-        return views.apply(self._cell.current().version, self._view)
+        return views.apply(self._cell.current().operand, self._view)
 
     @property
     def dtype(self) -> DType:
@@ -90,8 +90,11 @@ class Tensor(Operators, Reductions, Reading):
 
     def _map(self, build: Callable[..., UOp], *arguments: Any) -> Tensor:
         cell = self._cell.current()
-        result = build(views.apply(cell.version, self._view), *arguments)
+        result = build(views.apply(cell.operand, self._view), *arguments)
         return from_cell(new_cell(result, cell.device, (cell,)))
+
+    def _over(self, cell: Cell, view: View) -> Tensor:
+        return from_cell(cell, view)
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         return self.eq(other)
@@ -255,9 +258,9 @@ class Tensor(Operators, Reductions, Reading):
         common_device(cells)
         if picked is None:
             shape = view[-1].shape if view else cell.version.shape
-            version = updates.assign(cell.version, view, updates.fit(new, self.dtype, shape))
+            version = updates.assign(cell.operand, view, updates.fit(new, self.dtype, shape))
         else:
-            version = updates.scatter(cell.version, view, picked, new, is_shared=cell.is_shared)
+            version = updates.scatter(cell.operand, view, picked, new, is_shared=cell.is_shared)
         cell.write(version, cells)
 
     def _writable(self) -> Cell:
@@ -281,7 +284,7 @@ class Tensor(Operators, Reductions, Reading):
         old, result = self.uop, build(*operands)
         updates.require_in_place(old, result)
         value = updates.fit(result, old.dtype, old.shape)
-        cell.write(updates.assign(cell.version, self._view, value), cells)
+        cell.write(updates.assign(cell.operand, self._view, value), cells)
         return self
 
     __iadd__, __isub__, __imul__ = _in_place(Ops.ADD), _in_place(Ops.SUB), _in_place(Ops.MUL)
@@ -312,7 +315,7 @@ class Tensor(Operators, Reductions, Reading):
             for cell, (tensor, value) in zip(targets, writes, strict=True):
                 # A graph over the old version, as a kernel's result is, needs no write around it.
                 view = tensor._view
-                cell.write(updates.assign(cell.version, view, value) if view else value, sources)
+                cell.write(updates.assign(cell.operand, view, value) if view else value, sources)
             return [from_cell(new_cell(value, device, sources)) for value in results]
 
 
@@ -372,7 +375,7 @@ def _gather_operands(values: Sequence[Any], device: str | None) -> tuple[list[Op
             tensor = value
         cell = tensor._cell.current()
         cells.append(cell)
-        operands.append(views.apply(cell.version, tensor._view) if tensor._view else cell.version)
+        operands.append(views.apply(cell.operand, tensor._view) if tensor._view else cell.operand)
     return operands, cells
 
 

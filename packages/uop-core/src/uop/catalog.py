@@ -54,7 +54,7 @@ _TENSOR_NAMES = """
 """
 _KERNEL_NAMES = """
     Array Const Kernel atomic_add atomic_and atomic_max atomic_min atomic_or atomic_sub atomic_xor
-    kernel parallel
+    kernel parallel random_bits random_normal random_uniform
 """
 NAMES = dict.fromkeys(_TENSOR_NAMES.split(), TENSOR) | dict.fromkeys(_KERNEL_NAMES.split(), KERNEL)
 """The package behind each `uop.<name>` that is not core's own."""

@@ -37,6 +37,10 @@ class TraceError(UopError, RuntimeError):
     """Python code that `jit` cannot trace."""
 
 
+class GradientError(UopError, RuntimeError):
+    """A gradient that cannot be taken."""
+
+
 class FileFormatError(UopError, ValueError):
     """A stored file that is damaged, or in a format that this version cannot read."""
 

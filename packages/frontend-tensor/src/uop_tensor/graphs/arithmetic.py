@@ -140,9 +140,8 @@ def sign_bit(x: UOp) -> UOp:
 
 def copy_sign(a: Operand, b: Operand) -> UOp:
     dtype = floating(common_dtype((a, b)))
-    bits, sign = dtypes.unsigned(dtype.bits), 1 << dtype.bits - 1
     x, y = broadcast((convert(a, dtype), convert(b, dtype)), "copysign")
-    return ((x.bitcast(bits) & sign - 1) | (y.bitcast(bits) & sign)).bitcast(dtype)
+    return sign_bit(x).ne(sign_bit(y)).where(-x, x)  # No gradient would pass through the bits.
 
 
 def _rounds_up(rest: UOp, y: UOp) -> UOp:
@@ -152,7 +151,8 @@ def _rounds_up(rest: UOp, y: UOp) -> UOp:
 
 def _float_remainder(x: UOp, y: UOp) -> UOp:
     rest = build(Ops.REM, x, y)
-    return copy_sign(_rounds_up(rest, y).where(build(Ops.ADD, rest, y), rest), y)
+    rest = _rounds_up(rest, y).where(build(Ops.ADD, rest, y), rest)
+    return (y < 0.0).where(-(0.0 - rest), rest + 0.0)  # A zero takes the sign of y.
 
 
 def _float_quotient(x: UOp, y: UOp, *, floor: bool) -> UOp:

@@ -56,7 +56,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def sigmoid(input: Tensor) -> Tensor:
     x = _wide(input := as_tensor(input))
-    small = exp(-abs(x))  # Never overflows.
+    small = exp(where(x < 0, x, -x))  # Never overflows. abs would give no gradient at 0.
     return _rounded(where(x < 0, small, 1) / (1 + small), input)
 
 
@@ -68,7 +68,7 @@ def softmax(
     x = _wide(input)
     line = parse_axis(dim if axis is None else axis, x._dims, "softmax")
     # The largest power is 1, so that none overflows.
-    powers = x if x.shape[line] == 0 else exp(x - x.max(line, keepdims=True))
+    powers = x if x.shape[line] == 0 else exp(x - x.max(line, keepdims=True).detach())
     return _rounded(powers / powers.sum(line, keepdims=True), input)
 
 
@@ -153,7 +153,7 @@ def scaled_dot_product_attention(
         scores = where(columns <= rows[:, None], scores, -math.inf)
     if k.shape[-2] == 0:
         return _rounded(scores @ v, *inputs)
-    peak = scores.max(-1, keepdims=True)
+    peak = scores.max(-1, keepdims=True).detach()
     if attn_mask is None:
         powers = exp(scores - peak)
         total = powers.sum(-1, keepdims=True)

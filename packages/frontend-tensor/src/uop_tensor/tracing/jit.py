@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
 from uop.settings import current_options
+from uop_tensor.gradients.history import RECORDING
+from uop_tensor.gradients.stand_ins import NeedsHistory
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
 from uop_tensor.tracing.recording import Recording
@@ -50,7 +52,7 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
             return function(*args, **kwargs)
 
         arguments = Arguments(leaves, fixed)
-        key = (structure, arguments.signature, current_options())
+        key = (structure, arguments.signature, current_options(), RECORDING.get())
         recordings = cache.pop(key, ())  # It goes back in at the end, as the most recent.
         try:
             for recording in recordings:
@@ -60,12 +62,13 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
                 recording = Recording(function, arguments, structure)
                 values = recording.scalars_for(arguments)
                 recordings = (recording, *recordings[: MAX_RECORDINGS - 1])
+        except NeedsHistory:
+            values = None
         finally:
             cache[key] = recordings
             if len(cache) > MAX_SIGNATURES:
                 cache.pop(list(cache)[0], None)  # noqa: RUF015 (an iterator would race other threads)
-        assert values is not None
-        if recording.writes_overlapping_memory(arguments):
+        if values is None or not recording.can_replay(arguments):
             return function(*args, **kwargs)
         return recording.replay(arguments, values)
 

@@ -19,6 +19,7 @@ from uop.ir.evaluate import compile_scalars
 from uop.runtime.driver import Executable
 from uop_tensor import views
 from uop_tensor.cells import Cell, StoredCell
+from uop_tensor.gradients.traced import Effects
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
@@ -63,7 +64,6 @@ class Recording:
         self._names = [variable_name(number) for number in range(len(arguments.numbers))]
         self._holds = trace.scalars.checker()
         self._captured = list(trace.parameters)[len(arguments.cells) :]
-        self._captured_storages = [cell.storage for cell in self._captured]
         self._reached = frozenset(trace.captured)
         self._aliases = [cell if cell in trace.captured else None for cell in arguments.cells]
         """For each cell among the arguments: itself, if the function also reached it otherwise."""
@@ -92,6 +92,7 @@ class Recording:
         token = ACTIVE.set(trace)
         try:
             leaves, self._structure = trees.flatten(function(*args, **kwargs))
+            self.effects = Effects(trace, leaves)
             cells = [leaf._cell.current() for leaf in leaves if type(leaf) is Tensor]
         finally:
             ACTIVE.reset(token)
@@ -137,10 +138,15 @@ class Recording:
         for cell, alias in zip(arguments.cells, self._aliases, strict=True):
             if (cell if cell in self._reached else None) is not alias:
                 return None
+        if not self.effects.holds([*arguments.cells, *self._captured]):
+            return None
         values = dict(zip(self._names, arguments.numbers, strict=True))
         return values if self._holds(values) else None
 
-    def writes_overlapping_memory(self, arguments: Arguments) -> bool:
+    def can_replay(self, arguments: Arguments) -> bool:
+        return not (self.effects.needs_history or self._writes_overlapping_memory(arguments))
+
+    def _writes_overlapping_memory(self, arguments: Arguments) -> bool:
         """Whether a write would change another parameter, through memory that both share."""
         if not self._written:
             return False
@@ -154,10 +160,12 @@ class Recording:
         return False
 
     def replay(self, arguments: Arguments, values: dict[str, Scalar]) -> Any:
-        storages = [cell.storage for cell in arguments.cells] + self._captured_storages
+        cells = [*arguments.cells, *self._captured]
+        self.effects.give_grads(cells)
+        storages = [cell.storage for cell in cells]
         targets = [*(storages[slot] for slot in self._written), *(None,) * self._new]
         made = self._executable.run(storages, values, targets)[len(self._written) :]
-        cells = [*arguments.cells, *self._captured, *map(StoredCell, made)]
+        cells += map(StoredCell, made)
         numbers: dict[Any, Any] = dict(zip(self._nodes, self._evaluate(values), strict=True))
         leaves = []
         for result in self._results:
@@ -168,6 +176,7 @@ class Recording:
                 leaves.append(arguments.leaves[result.position])
             else:
                 leaves.append(numbers[result.node] if isinstance(result, _Number) else result.value)
+        self.effects.apply(cells, leaves)
         return trees.unflatten(leaves, self._structure)
 
 

@@ -6,6 +6,7 @@ import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from uop_tensor.gradients.history import RECORDING
 from uop_tensor.tracing.scalars import Scalars
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ class Trace:
         """The cells that the function reached without an argument."""
         self.tensors: list[weakref.ref[Tensor]] = []
         """Every tensor that was made during the trace."""
+        self.is_recording = RECORDING.get()
+        """Whether gradients were being recorded when it began."""
+        self.has_differentiated = False
 
     def release(self) -> None:
         """Let go of the cells from outside. In a cycle, their memory would await a collection."""

@@ -1,8 +1,9 @@
 """From a tensor graph to a plan.
 
-The graph is cut at each `COPY`. A value's phase is the number of copies on the longest path to it,
-and each device is scheduled once in each phase in which it has work. Outputs wait for their
-device's last phase, the only one in which its inputs may be overwritten.
+The graph is cut at each `COPY`, and at each scalar that the host must read, which counts as one.
+A value's phase is the number of copies on the longest path to it, and each device is scheduled once
+in each phase in which it has work. Outputs wait for their device's last phase, the only one in
+which its inputs may be overwritten.
 """
 
 from __future__ import annotations
@@ -23,9 +24,10 @@ from uop.plugins.passes import PassContext
 from uop.runtime.buffers import unshaped
 from uop.runtime.description import Description
 from uop.runtime.disk_cache import DiskCache
+from uop.runtime.host_scalars import HOST, with_host_scalars
 from uop.runtime.kernels import kernel_for
 from uop.runtime.lowering import after_pass, run_passes
-from uop.runtime.plan import Allocate, Copy, Launch, Plan, Run, Step
+from uop.runtime.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
 from uop.runtime.schedule import Request
 from uop.settings import Options
 
@@ -55,6 +57,7 @@ class Planner:
         self._arrived: dict[UOp, UOp] = {}  # Each copy that is done, and the buffer that holds it.
 
     def plan(self, outputs: Sequence[UOp], devices: Sequence[str]) -> Plan:
+        outputs = with_host_scalars(outputs, devices)
         wanted = [(unshaped(node), device) for node, device in zip(outputs, devices, strict=True)]
         phases = _phases(outputs)
         copies = [node for node in phases if node.op is Ops.COPY]
@@ -82,6 +85,11 @@ class Planner:
     def _add_copy(self, copy: UOp) -> None:
         node, device = _source_of(copy)
         source = node.arg.number if node.op is Ops.BUFFER else self._slots[node, device]
+        if copy.arg.target == HOST:
+            variable = UOp.variable(f"read{len(self._arrived)}", dtype=copy.dtype)
+            self._arrived[copy] = variable
+            self._steps.append(Read(registry.get_device(device), source, variable))
+            return
         target_device = registry.get_device(copy.arg.target)
         require_dtypes([copy.dtype], target_device.name, target_device.describe(self._options))
         slot, name = self._free_slot, copy.arg.target

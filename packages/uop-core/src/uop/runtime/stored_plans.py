@@ -10,7 +10,7 @@ from uop.ir.printers import from_table, to_table
 from uop.plugins.registry import get_device
 from uop.runtime.device import Binary
 from uop.runtime.kernels import load_kernel
-from uop.runtime.plan import Allocate, Copy, Launch, Plan, Run, Step
+from uop.runtime.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
 
 
 def encode_plan(plan: Plan) -> tuple[Any, list[bytes]]:
@@ -28,6 +28,8 @@ def encode_plan(plan: Plan) -> tuple[Any, list[bytes]]:
         if isinstance(step, Copy):
             devices = (step.source_device.name, step.target_device.name)
             return ["copy", devices[0], step.source, devices[1], step.target]
+        if isinstance(step, Read):
+            return ["read", step.device.name, step.slot, *places([step.variable])]
         if isinstance(step, Run):
             launches = [
                 [
@@ -69,6 +71,8 @@ def decode_plan(value: Any, blobs: Sequence[bytes]) -> Plan:
         if kind == "copy":
             source, target_name, target = parts
             return Copy(device, source, get_device(target_name), target)
+        if kind == "read":
+            return Read(device, parts[0], nodes[parts[1]])
         launches = []
         for binary, buffers, places in parts:
             flops, moved, *scalars = (nodes[place] for place in places)

@@ -1,0 +1,132 @@
+"""Takes the gradient of a history, and gives it cells.
+
+A history is differentiated as one graph, which the scheduler fuses with the forward pass. One that
+is very deep is cut into stretches, and the tensors between them are computed and kept.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from uop.ir import UOp
+from uop.runtime import driver
+from uop.runtime.storage import Storage
+from uop_autodiff import vjp
+from uop_tensor.cells import MAX_DEPTH, Cell, StoredCell, new_cell
+from uop_tensor.gradients.history import (
+    BACKWARD,
+    History,
+    Leaf,
+    Lost,
+    Purpose,
+    Step,
+    is_mark,
+    mark,
+    with_sources,
+)
+from uop_tensor.tracing.trace import ACTIVE
+
+
+class _Cut:
+    """The tag of a tensor that lies between two stretches."""
+
+
+def _unmarked(
+    roots: Iterable[UOp], keeps: Callable[[UOp], bool], cuts: Mapping[UOp, UOp]
+) -> list[UOp]:
+    """The graphs with only some of their marks, and with the `cuts` replaced."""
+    sink, done = UOp.sink(*roots), dict(cuts)
+    for node in sink.toposort(lambda node: node not in cuts)[:-1]:
+        is_dropped = is_mark(node) and not keeps(node)
+        done[node] = done[node.src[0]] if is_dropped else with_sources(node, done)
+    return [done[root] for root in sink.src]
+
+
+def values_of(graphs: Iterable[UOp]) -> list[UOp]:
+    return _unmarked(graphs, lambda node: False, {})
+
+
+def _is_step(node: UOp) -> bool:
+    return is_mark(node) and isinstance(node.tag, Step)
+
+
+def _realized(graphs: Sequence[UOp], devices: Iterable[str]) -> list[UOp]:
+    storages = [Storage(*placed) for placed in zip(values_of(graphs), devices, strict=True)]
+    driver.realize(storages)
+    return [storage.version for storage in storages]
+
+
+def _stretches(root: UOp) -> list[list[UOp]]:
+    """For each stretch, the earliest first, the tensors in it that later ones read."""
+    ends: dict[int, dict[UOp, None]] = defaultdict(dict)
+    ends[root.tag.depth // MAX_DEPTH][root] = None
+    for number in range(max(ends), 0, -1):
+
+        def enter(node: UOp, number: int = number) -> bool:
+            if _is_step(node) and (earlier := node.tag.depth // MAX_DEPTH) < number:
+                ends[earlier][node] = None
+                return False
+            return True
+
+        UOp.sink(*ends[number]).toposort(enter)
+    return [list(ends[number]) for number in sorted(ends) if ends[number]]
+
+
+def gradients(
+    history: History, seed: UOp, purpose: Purpose, wanted: Callable[[object], bool], may_cut: bool
+) -> dict[UOp, UOp]:
+    """The gradient for each mark whose tag is wanted. The graphs still hold marks, if uncut."""
+    root, trace = history.graph, ACTIVE.get()
+    if trace is not None:
+        trace.has_differentiated = True
+    is_cut = may_cut and trace is None and history.depth >= MAX_DEPTH
+    stretches = _stretches(root) if is_cut else [[root]]
+
+    cuts: dict[UOp, UOp] = {}
+    graphs = []
+    for ends in stretches:
+        graphs.append(_unmarked(ends, lambda node: not _is_step(node), cuts))
+        if ends is not stretches[-1]:
+            values = _realized(graphs[-1], (end.tag.device for end in ends))
+            cuts |= {end: mark(x, _Cut()) for end, x in zip(ends, values, strict=True)}
+
+    totals = {cuts.setdefault(root, root): seed}
+    devices = {cut: end.tag.device for end, cut in cuts.items() if end is not root}
+    while stretches:
+        pairs = zip(stretches.pop(), graphs.pop(), strict=True)
+        seeds = [(graph, totals.pop(cuts[end])) for end, graph in pairs if cuts[end] in totals]
+        outputs = [graph for graph, _ in seeds]
+        marks = list(filter(is_mark, UOp.sink(*outputs).toposort()))
+        for lost in (node.tag for node in marks if isinstance(node.tag, Lost)):
+            lost.require_not(purpose)
+        inputs = [node for node in marks if isinstance(node.tag, _Cut) or wanted(node.tag)]
+        found = zip(inputs, vjp(outputs, [seed for _, seed in seeds], inputs), strict=True)
+        parts = {
+            x: totals[x] + part if x in totals else part for x, part in found if part is not None
+        }
+        if stretches:
+            places = [devices.get(x) or x.tag.device for x in parts]
+            parts = dict(zip(parts, _realized(list(parts.values()), places), strict=True))
+        totals |= parts
+    return totals
+
+
+def backward(history: History, seed: UOp, result: Cell) -> None:
+    """Add to the gradient of every leaf."""
+    totals = gradients(history, seed, BACKWARD, lambda tag: isinstance(tag, Leaf), may_cut=True)
+    sums: dict[Leaf, UOp] = {}
+    for node, part in zip(totals, values_of(totals.values()), strict=True):
+        leaf = node.tag
+        if leaf not in sums and leaf.grad is not None:
+            sums[leaf] = leaf.grad.current().version
+        sums[leaf] = sums[leaf] + part if leaf in sums else part
+    cells = [new_cell(total, leaf.device) for leaf, total in sums.items()]
+    realize_together([result, *cells])
+    for leaf, cell in zip(sums, cells, strict=True):
+        leaf.grad = cell
+
+
+def realize_together(cells: Iterable[Cell]) -> None:
+    """A value and its gradients share most of their work, which each would repeat by itself."""
+    driver.realize([cell.storage for cell in cells if isinstance(cell, StoredCell)])

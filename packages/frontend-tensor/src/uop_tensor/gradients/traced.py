@@ -1,0 +1,89 @@
+"""What a trace assumes of gradients, and what its replay does to them.
+
+A replay records no history. So a function that takes its own gradient is replayed, and what it
+computes has lost its history. One whose results are to be differentiated later runs without `jit`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from uop_tensor.cells import Cell, StoredCell
+from uop_tensor.gradients.history import FOR_BACKWARD, History, Leaf, Lost, State, state_of
+from uop_tensor.gradients.stand_ins import TracedLeaf
+from uop_tensor.tensor import Tensor, from_cell
+from uop_tensor.tracing.trace import Trace
+
+_REPLAYED = Lost("it came out of a jit function that takes a gradient itself", FOR_BACKWARD)
+
+
+def _kinds(cells: Sequence[Cell]) -> list[type[State]]:
+    return [type(cell.gradient and state_of(cell)) for cell in cells]
+
+
+def _leaf(cell: Cell) -> Leaf:
+    assert isinstance(cell.gradient, Leaf)
+    return cell.gradient
+
+
+class Effects:
+    """Cells are numbered as the trace's parameters are. It holds nothing of the trace."""
+
+    def __init__(self, trace: Trace, results: list[Any]) -> None:
+        """Appends to the function's `results` each `.grad` that it has left."""
+        made = {n: x._cell.current() for n, x in enumerate(results) if type(x) is Tensor}
+        outer, inner = list(trace.parameters), list(trace.parameters.values())
+        self._kinds = _kinds(outer)
+        self._count = len(results)
+        self._found: dict[int, int | None] = {}
+        """For each leaf whose `.grad` was read: the parameter that takes it, if there was one."""
+        self._left: dict[int, int | None] = {}
+        """For each leaf whose `.grad` was set: the result that it was set to, if any."""
+        self._states: dict[int, State] = {}
+        self.needs_history = False
+        for slot, cell in enumerate(inner):
+            state = state_of(cell)
+            if isinstance(state, TracedLeaf):
+                self._note_leaf(slot, state, inner, results)
+                # Two parameters would be one memory.
+                self.needs_history |= state.was_read and state.outer.grad in trace.parameters
+            elif cell.version is not cell.first and (state or outer[slot].gradient):
+                self._states[slot] = _REPLAYED if isinstance(state, History) else state
+        self._lost = [n for n, cell in made.items() if cell not in inner and state_of(cell)]
+        if not trace.has_differentiated:
+            self.needs_history |= bool(self._lost) or _REPLAYED in self._states.values()
+
+    def _note_leaf(
+        self, slot: int, leaf: TracedLeaf, inner: Sequence[Cell], results: list[Any]
+    ) -> None:
+        if leaf.was_read:
+            self._found[slot] = None if leaf.before is None else inner.index(leaf.before)
+        if leaf.was_set:
+            self._left[slot] = None if leaf.grad is None else len(results)
+            results += [] if leaf.grad is None else [from_cell(leaf.grad)]
+
+    def holds(self, cells: Sequence[Cell]) -> bool:
+        if _kinds(cells) != self._kinds:
+            return False
+        for slot, place in self._found.items():
+            found = _leaf(cells[slot]).grad
+            if (found is None) != (place is None) or (found in cells and not self.needs_history):
+                return False
+        return True
+
+    def give_grads(self, cells: list[StoredCell]) -> None:
+        """Put each `.grad` that the function reads in its place among the parameters."""
+        for slot, place in self._found.items():
+            if place is not None and isinstance(found := _leaf(cells[slot]).grad, StoredCell):
+                cells[place] = found
+
+    def apply(self, cells: Sequence[Cell], results: list[Any]) -> None:
+        """After a replay. Takes from the `results` what was appended to them."""
+        for slot, place in self._left.items():
+            _leaf(cells[slot]).grad = None if place is None else results[place]._cell
+        for slot, state in self._states.items():
+            cells[slot].gradient = state
+        for place in self._lost:
+            results[place]._cell.gradient = _REPLAYED
+        del results[self._count :]

@@ -1,0 +1,6 @@
+"""Reverse-mode derivatives, from graph to graph. Nothing here computes a value."""
+
+from uop_autodiff.kernels.adjoint import adjoint_of
+from uop_autodiff.reverse import vjp
+
+__all__ = ["adjoint_of", "vjp"]

@@ -1,0 +1,98 @@
+"""Reverse mode on a tensor graph. The result is a tensor graph, which can be differentiated too."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from uop.ir import Group, Ops, UOp, tensors
+from uop_autodiff import calls, elementwise, tensor_rules
+from uop_autodiff.elementwise import Cotangent
+from uop_autodiff.restoring import Values
+
+
+def vjp(
+    outputs: Sequence[UOp], cotangents: Sequence[UOp], inputs: Sequence[UOp]
+) -> list[UOp | None]:
+    """The gradient of `sum(output * cotangent)` for each input, or `None` where it is zero.
+
+    A cotangent has its output's shape and dtype. No gradient passes through an input.
+    """
+    sources = set(inputs)
+    nodes = UOp.sink(*outputs).toposort(lambda node: node not in sources)[:-1]
+    sweep = _Sweep(nodes, sources)
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        sweep.add(output, Cotangent(cotangent))
+    for node in reversed(nodes):
+        sweep.pass_through(node)
+    return [sweep.totals[x].value if x in sweep.totals else None for x in inputs]
+
+
+def varying_sources(node: UOp, varying: Collection[UOp]) -> list[int]:
+    """The slots of the sources among `varying` to which a node passes a gradient."""
+    if node.op is Ops.DETACH or not (node.dtype.is_float or node.op is Ops.CALL):
+        return []
+    slots = [slot for slot, source in enumerate(node.src) if source in varying]
+    if node.op in Group.ELEMENTWISE:
+        return [slot for slot in slots if elementwise.passes_gradient(node, slot)]
+    return slots
+
+
+class _Sweep:
+    def __init__(self, nodes: Sequence[UOp], inputs: set[UOp]) -> None:
+        self.totals: dict[UOp, Cotangent] = {}
+        self._seeds: dict[UOp, dict[int, UOp]] = {}
+        """For each `CALL`, the cotangents of its results."""
+        self._varying = set(inputs)
+        for node in nodes:
+            if varying_sources(node, self._varying):
+                self._varying.add(node)
+        self._values = Values(nodes)
+
+    def add(self, node: UOp, cotangent: Cotangent) -> None:
+        known = self.totals.get(node)
+        self.totals[node] = cotangent if known is None else known.plus(cotangent)
+
+    def _take(self, node: UOp) -> UOp:
+        """The total so far, for an update that adds to it in place."""
+        known = self.totals.pop(node, None)
+        return tensor_rules.zeros_like(node) if known is None else known.value
+
+    def pass_through(self, node: UOp) -> None:
+        if node in self._seeds:
+            self._call(node)
+            return
+        cotangent = self.totals.pop(node, None)
+        if cotangent is None:
+            return
+        if node.op is Ops.RESULT:
+            if node in self._varying:
+                self._seeds.setdefault(node.src[0], {})[node.arg] = cotangent.value
+            return
+        value = self._values.of(node)
+        for slot in varying_sources(node, self._varying):
+            source = node.src[slot]
+            if node.op is Ops.GATHER:
+                total = tensors.scatter(self._take(source), value.src[1], cotangent.value, Ops.ADD)
+                self.add(source, Cotangent(total))
+            elif node.op in Group.ELEMENTWISE:
+                self.add(source, _fitted(elementwise.pull_back(value, slot, cotangent), source))
+            elif (moved := tensor_rules.pull_back(value, slot, cotangent)) is not None:
+                self.add(source, moved)
+
+    def _call(self, node: UOp) -> None:
+        seeds, slots = self._seeds.pop(node), varying_sources(node, self._varying)
+        read = [slot for slot in slots if slot not in node.arg.writes]
+        starts = {slot: self._take(node.src[slot]) for slot in read} | seeds
+        operands = [self._values.whole(source) for source in node.src]
+        totals = calls.pull_back(self._values.of(node), operands, slots, starts)
+        for slot in slots:
+            if slot in totals:
+                self.add(node.src[slot], Cotangent(totals[slot]))
+
+
+def _fitted(cotangent: Cotangent, operand: UOp) -> Cotangent:
+    """A 0-d operand of an elementwise op has served every element."""
+    rank = len(cotangent.value.shape)
+    if operand.shape or not rank:
+        return cotangent
+    return Cotangent(tensor_rules.summed(cotangent.value, range(rank)))
