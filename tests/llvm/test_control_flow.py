@@ -11,7 +11,7 @@ from support.cpu_kernels import TARGETS, options_for
 from support.loop_cases import on_cpu, on_cpu_after_all_passes, on_interp
 from support.loop_programs import PROGRAMS, collatz_kernel, collatz_steps
 from support.loop_source import Source
-from support.random_loops import LONGEST, SIZE, random_lanes, random_program
+from support.random_loops import LONGEST, SIZE, WIDE, random_lanes, random_program, random_sweep
 from support.storages import DEVICES, stored
 from uop.ir import Ops, Stage, load_pyrender, pyrender, tensors, verify
 from uop.ir.loops import renumber
@@ -85,6 +85,14 @@ def test_no_pass_changes_the_answer_of_independent_iterations(kind, seed):
     program = random_lanes(seed, [kind])
     run = on_cpu_after_all_passes(program.kernel)
     for n in (0, 5, LONGEST):
+        program.case(n).check(run)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_pass_reorders_iterations_that_depend_on_each_other(seed):
+    program = random_sweep(seed)
+    run = on_cpu_after_all_passes(program.kernel)
+    for n in (0, 1, 33, WIDE):
         program.case(n).check(run)
 
 

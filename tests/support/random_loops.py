@@ -10,6 +10,8 @@ from support.loop_source import Source
 SIZE = 7
 LONGEST = 19
 """The most iterations that a program of independent iterations is given."""
+WIDE = 70
+"""The same for a sweep: enough for several vectors and a tail."""
 _PRIVATE = 4
 
 
@@ -61,6 +63,27 @@ def random_lanes(seed, kinds):
         "sums": np.zeros(2, np.int64),
     }
     return Source("\n".join(writer.lines), arrays, n=(0, LONGEST))
+
+
+def random_sweep(seed):
+    """A `range` loop of `n` iterations, up to `WIDE`, that may or may not depend on each other."""
+    writer = _SweepWriter(seed)
+    pick = writer.random.choice
+    writer.lines = ["total = 5", "last = 0", "for i in range(n):"]
+    for line in (pick(["x = a[i]"] * 5 + ["x = last", "x = total % 7"]), "y = n % 9", "z = 3"):
+        writer.emit(1, line)
+    writer.block(1, writer.random.randint(1, 3), pick([[], [], [], ["continue"], ["break"]]))
+    writer.store(1, [])
+    writer.emit(1, pick(["total += x + y", "total = max(total, z - x)", "last = y", "total -= z"]))
+    writer.lines += ["sums[0] = total", "sums[1] = last"]
+    numbers = np.random.default_rng(seed)
+    arrays = {
+        "a": numbers.integers(-9, 30, WIDE, np.int32),
+        "b": numbers.integers(-9, 30, 3 * WIDE).astype(pick(["i4", "f4"])),
+        "counts": np.zeros(SIZE, np.int32),
+        "sums": np.zeros(2, np.int64),
+    }
+    return Source("\n".join(writer.lines), arrays, n=(0, 1 << 40))
 
 
 class _Writer:
@@ -215,3 +238,41 @@ class _LaneWriter(_Writer):
         if self.adds and self.random.random() < 0.4:
             return f"counts[{self.number(1)} % {SIZE}] += {self.small()}"
         return f"b[{self.own.format(self.number(0))}] = {self.small()}"
+
+
+class _SweepWriter(_Writer):
+    """Accesses `b` in one or two patterns, which may overlap between iterations."""
+
+    _PATTERNS = (
+        "i",
+        "i + 1",
+        "2 * i",
+        "2 * i + 1",
+        "i // 2",
+        "n - 1 - i",
+        "n + i",
+        "3",
+        "i + x % 2",
+    )
+
+    def __init__(self, seed):
+        super().__init__(seed, ["x", "y", "z"], {"a": WIDE}, checks=seed % 3 == 0)
+        self.constants += ["i", "i"]
+        self.patterns = self.random.sample(self._PATTERNS, self.random.choice([1, 1, 2]))
+
+    def element(self):
+        position = self.random.choice(self.patterns)
+        if self.checks:
+            limit = self.random.choice([3 * WIDE, 3 * WIDE, WIDE - 9])
+            position = f"checked({position}, {limit}, {next(self.numbers)})"
+        return f"b[{position}]"
+
+    def read(self, depth):
+        return self.element() if self.random.random() < 0.6 else super().read(depth)
+
+    def write(self):
+        if (private := list(self.arrays)[1:]) and self.random.random() < 0.5:
+            return super().write(self.random.choice(private))
+        if self.random.random() < 0.15:
+            return f"counts[{self.number(1)} % {SIZE}] += {self.small()}"
+        return f"{self.element()} {self.random.choice(['=', '=', '+='])} {self.number(1)} % 41"
