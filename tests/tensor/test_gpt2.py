@@ -53,7 +53,7 @@ class TestRealModel:
     @pytest.fixture(scope="class")
     @staticmethod
     def expected(folder, prompt):
-        """The logits are in float64: in float32, PyTorch's own error exceeds the tolerance."""
+        """The logits are in float64: at one step, PyTorch's float32 is itself off by too much."""
         peer = GPT2LMHeadModel.from_pretrained(folder).eval()
         tokens, _ = greedy(peer, prompt, COUNT)
         with torch.no_grad():
@@ -61,14 +61,17 @@ class TestRealModel:
         return tokens, logits[0, -COUNT:].numpy()
 
     def test_logits_agree_with_transformers_at_every_step(self, folder, prompt, expected):
+        other = gpt2.load_tokenizer(folder).encode("Hello, my name is").ids
+        in_float32 = greedy(GPT2LMHeadModel.from_pretrained(folder).eval(), other, COUNT)
         model = gpt2.GPT2(folder)
-        logits, cache = uop.jit(model.logits), model.new_cache(len(prompt) + COUNT)
-        new, start = prompt, 0
-        for token, wanted in zip(*expected, strict=True):
-            found = logits(uop.asarray(new), start, cache).numpy()
-            np.testing.assert_allclose(found, wanted, atol=1e-3, rtol=1e-4)
-            assert found.argmax() == token
-            new, start = [token], start + len(new)
+        logits = uop.jit(model.logits)
+        for first, steps in [(prompt, expected), (other, in_float32)]:
+            new, start, cache = first, 0, model.new_cache(len(first) + COUNT)
+            for token, wanted in zip(*steps, strict=True):
+                found = logits(uop.asarray(new), start, cache).numpy()
+                np.testing.assert_allclose(found, wanted, atol=1e-3, rtol=1e-4)
+                assert found.argmax() == token
+                new, start = [token], start + len(new)
 
     def test_the_script_prints_the_same_text_and_a_speed_without_torch(self, folder, expected):
         command = [sys.executable, "-X", "importtime", EXAMPLE, PROMPT, "--tokens", str(COUNT)]
