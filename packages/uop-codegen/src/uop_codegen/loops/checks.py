@@ -5,53 +5,107 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from uop import dtypes
-from uop.ir import AxisKind, Ops, UOp, transform
+from uop.ir import AxisKind, Ops, UOp, substitute, transform
 from uop.ir.algebra.booleans import clauses_of
-from uop.ir.loops import FALSE, Branch, new_scope, results
+from uop.ir.loops import FALSE, TRUE, Branch, Loop, new_scope, results
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
-from uop_codegen.loops.assumptions import Assumptions
-from uop_codegen.loops.copies import Copy, expand_loops, initials, is_short, lanes_of, scopes_around
-from uop_codegen.loops.costs import cost_of, frequencies
+from uop_codegen.loops.copies import (
+    Copy,
+    expand_loops,
+    in_order,
+    initials,
+    is_in_lockstep,
+    lanes_of,
+    scopes_around,
+)
+from uop_codegen.loops.costs import has_long_loop
+from uop_codegen.loops.hoisting import Hoisted
+from uop_codegen.loops.speculation import Speculated
 
-CHECK_COST = 2
 WORTHWHILE = 0.1
 """The share of a loop's work that must go, to pay for compiling its body twice."""
 
 
 def hoist_checks(graph: UOp, _: PassContext) -> UOp:
-    """Put one test before a loop, which picks a copy with no checks. The original is the other."""
-    return expand_loops(graph, _hoist)
+    """Test once, and then run a copy with no checks. If the test fails, the original runs."""
+    chosen = _loops_to_version(graph)
+    fallbacks: set[UOp] = set()
+
+    def version(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
+        if node.src[0].arg.id not in chosen:
+            return None
+        region = Region(node)
+        hoisted, before, edges = Hoisted(region), initials(region), new_scope()
+        condition = hoisted.condition()
+        fallbacks.add(edges)
+        fast = Copy(Region(hoisted.steady()), [hoisted.side]).loop(before)
+        slow = before if condition is TRUE else Copy(region, [edges]).loop(before)
+        return results(Branch(condition, hoisted.side, edges, fast, tuple(slow)).node())
+
+    def speculate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
+        region = _scalar_region(node, around) if fallbacks.isdisjoint(around) else None
+        return None if region is None or has_long_loop(region) else _speculate(region)
+
+    return expand_loops(expand_loops(graph, version) if chosen else graph, speculate)
 
 
-def _hoist(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
-    scope = node.src[0]
-    if scope.arg.kind is AxisKind.PARALLEL or any(map(lanes_of, (*around, scope))):
+def _scalar_region(node: UOp, around: Sequence[UOp]) -> Region | None:
+    """The region of a loop that has checks, and no lanes or tasks that would see to them."""
+    if node.op is not Ops.FOR or any(map(_is_in_lanes, around)):
         return None
-    if is_short(scope) and around and is_short(around[-1]):
-        return None  # One test serves the whole nest.
+    if not any(x.dtype is dtypes.int32.memory for x in Loop.of(node).carries):
+        return None
     region = Region(node)
-    if not any(x.op is Ops.ASSERT for x in region.nodes) or any(map(_has_own_test, region.closer)):
+    has_checks = any(x.op is Ops.ASSERT for x in region.nodes)
+    return region if has_checks and not any(map(_has_own_test, region.closer)) else None
+
+
+def _loops_to_version(graph: UOp) -> set[int]:
+    """The ids of their ranges. On each path, the outermost that gains all that inner ones would."""
+    nodes = graph.toposort()
+    around = scopes_around(nodes)
+    gains: dict[UOp, set[UOp]] = {}
+    for node in filter(around.__contains__, nodes):
+        region = _scalar_region(node, around[node])
+        if region is None:
+            continue
+        hoisted = Hoisted(region)
+        if hoisted.saving() < WORTHWHILE or hoisted.condition() is FALSE:
+            continue
+        inner = [scope for scope in region.parent if scope in gains]
+        if all(gains[scope] <= hoisted.decided.keys() for scope in inner):
+            gains = {scope: x for scope, x in gains.items() if scope not in inner}
+            gains[region.range] = set(hoisted.decided)
+    return {scope.arg.id for scope in gains}
+
+
+def _speculate(region: Region) -> Sequence[UOp] | None:
+    """Branch in each iteration, on the indices that it has read."""
+    speculated = Speculated(region)
+    if speculated.saving() < WORTHWHILE:
         return None
-    assumptions = Assumptions(region, partial=False)
-    runs = frequencies(region)
-    saved = sum(CHECK_COST * runs[region.home[x]] for x in assumptions.decided)
-    if saved < WORTHWHILE * sum(cost_of(x) * runs[region.home[x]] for x in region.nodes):
-        return None
-    condition = assumptions.condition()
-    if condition is FALSE:
-        return None
-    steady, edges = assumptions.side, new_scope()
-    fast = Copy(Region(assumptions.steady()), [steady]).loop(initials(region))
-    if condition.op is Ops.CONST:
-        slow = tuple(initials(region))
-    else:
-        slow = Copy(region, [edges]).loop(initials(region))
-    return results(Branch(condition, steady, edges, fast, slow).node())
+    old, edges = region.loop, new_scope()
+
+    def rest(body: Region, side: UOp) -> tuple[UOp, ...]:
+        copy = Copy(body, [side], shared=speculated.early)
+        return tuple(copy.iteration(old.scope, [old.scope, side], old.carries))
+
+    sides = rest(Region(speculated.steady()), speculated.side), rest(region, edges)
+    updates = results(Branch(speculated.test(), speculated.side, edges, *sides).node())
+    # A reduction that goes through a branch no longer has the form that a free loop needs.
+    return results(
+        substitute(old._replace(updates=updates).node(), {old.scope: in_order(old.scope)})
+    )
+
+
+def _is_in_lanes(scope: UOp) -> bool:
+    return bool(lanes_of(scope)) or is_in_lockstep(scope)
 
 
 def _has_own_test(scope: UOp) -> bool:
-    return scope.op is Ops.RANGE and (bool(lanes_of(scope)) or scope.arg.kind is AxisKind.PARALLEL)
+    is_task = scope.op is Ops.RANGE and scope.arg.kind is AxisKind.PARALLEL
+    return is_task or _is_in_lanes(scope)
 
 
 def cheapen_checks(graph: UOp, _: PassContext) -> UOp:
@@ -61,7 +115,7 @@ def cheapen_checks(graph: UOp, _: PassContext) -> UOp:
         scope
         for node, path in around.items()
         for scope in node.closes
-        if any(x.op is Ops.RANGE and x.arg.kind is AxisKind.VECTOR for x in (*path, scope))
+        if any(map(is_in_lockstep, (*path, scope)))
     }
 
     def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:

@@ -20,17 +20,22 @@ from uop_codegen.lanes.body import LockstepError, check_lockstep
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import fits_int32
 from uop_codegen.lanes.variance import find_varying
-from uop_codegen.loops.assumptions import Assumptions
-from uop_codegen.loops.copies import is_free, is_short, scopes_around
-from uop_codegen.loops.costs import cost_of, frequencies, trips_of
+from uop_codegen.loops.copies import is_free, is_in_lockstep, is_short, scopes_around
+from uop_codegen.loops.costs import cost_of, frequencies, has_long_loop, trips_of
 from uop_codegen.loops.dependence import never_collide, shared_accesses
+from uop_codegen.loops.hoisting import Interior
 from uop_codegen.loops.reductions import find_reducers
 
 PER_LANE = 3
 """The cost in each lane of what vectors do one lane at a time: out, the op itself, and back in."""
 DIVERGENCE = 1.5
 """How much longer lanes take where they wait for each other."""
+FOLDED = 0.25
+"""The share of addressing and checks that a scalar loop is left with."""
 MARGIN = 0.8
+
+
+_ADDRESSING = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.LT, Ops.LE, Ops.WHERE})
 
 
 class _Plan(NamedTuple):
@@ -59,7 +64,7 @@ def choose_lanes(graph: UOp, context: PassContext) -> UOp:
         widths = {scope: n for plan in inner[node] for scope, n in plan.widths.items()}
         plan = _Plan(trips_of(node) * sum(plan.saving for plan in inner[node]), widths)
         scope = node.src[0]
-        is_open = scope not in holds_tasks and not any(map(_is_in_lockstep, around[node]))
+        is_open = scope not in holds_tasks and not any(map(is_in_lockstep, around[node]))
         if node.op is Ops.FOR and is_open and not is_short(scope):
             own = _plan(Region(node), device)
             plan = own if own is not None and own.saving > plan.saving else plan
@@ -71,15 +76,6 @@ def choose_lanes(graph: UOp, context: PassContext) -> UOp:
         return node.replace(src=src, tag=chosen[node]) if node in chosen else None
 
     return transform(graph, mark) if chosen else graph
-
-
-def _is_in_lockstep(scope: UOp) -> bool:
-    return scope.op is Ops.RANGE and scope.arg.kind in (AxisKind.VECTOR, AxisKind.UNROLL)
-
-
-def has_long_loop(region: Region) -> bool:
-    loops = [scope for scope in region.parent if region.closer[scope].op in Group.LOOP]
-    return not all(map(is_short, loops))
 
 
 def _may_run_in_lanes(region: Region) -> bool:
@@ -99,7 +95,7 @@ def _may_run_in_lanes(region: Region) -> bool:
 def _plan(original: Region, device: Description) -> _Plan | None:
     if not _may_run_in_lanes(original):
         return None
-    region = Region(Assumptions(original, partial=True).steady())
+    region = Region(Interior(original).steady())
     varying = find_varying(region, copies_control=False)
     runs = frequencies(region)
     lanes = device.vector_bytes // _usual_itemsize(region, varying, runs)
@@ -113,16 +109,23 @@ def _plan(original: Region, device: Description) -> _Plan | None:
     scalar = vector = 1.0
     for node in region.nodes:
         home = region.home[node]
-        scalar += runs[home] * cost_of(node)
-        vector += runs[home] * slowdown[home] * _vector_cost(region, node, varying, width, device)
+        scalar += runs[home] * cost_of(node) * (FOLDED if _is_addressing(node) else 1)
+        cost = _vector_cost(region, node, varying, width, device)
+        # Where lanes diverge, what goes lane by lane also needs a branch for each.
+        vector += runs[home] * cost * slowdown[home] ** (2 if cost >= width else 1)
     trips = trips_of(region.node)
     reductions = sum(not x.dtype.is_memory for x in region.loop.carries)
     # On average, half a vector is left over at the end.
     ends = width / 2 * (vector / width if has_long_loop(region) else scalar) + 8 * reductions + 4
-    cost = trips * vector / width + ends
-    if cost > MARGIN * trips * scalar:
+    total = trips * vector / width + ends
+    if total > MARGIN * trips * scalar:
         return None
-    return _Plan(trips * scalar - cost, {original.range: width})
+    return _Plan(trips * scalar - total, {original.range: width})
+
+
+def _is_addressing(node: UOp) -> bool:
+    on_indices = any(x.dtype is dtypes.index for x in (node, *node.src))
+    return node.op is Ops.ASSERT or (on_indices and node.op in _ADDRESSING)
 
 
 def _usual_itemsize(region: Region, varying: set[UOp], runs: dict[UOp, float]) -> int:

@@ -5,10 +5,10 @@ A copy has scopes and allocations of its own, so it can stand beside the origina
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from uop.ir import AxisKind, Group, Ops, UOp, transform
+from uop.ir import AxisKind, Group, Ops, UOp, evaluate, transform
 from uop.ir.loops import TRUE, Loop, carry, new_range, results
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import fresh, hold, identity
@@ -35,6 +35,10 @@ def is_free(scope: UOp) -> bool:
     return scope.op is Ops.RANGE and scope.arg.kind is AxisKind.FREE
 
 
+def is_in_lockstep(scope: UOp) -> bool:
+    return scope.op is Ops.RANGE and scope.arg.kind in (AxisKind.VECTOR, AxisKind.UNROLL)
+
+
 def lanes_of(scope: UOp) -> int:
     """How many iterations `choose_lanes` wants at once, or 0. Such iterations are independent."""
     return int(scope.tag or 0) if scope.op is Ops.RANGE else 0
@@ -53,14 +57,44 @@ def sorted_scopes(nodes: Iterable[UOp]) -> list[UOp]:
     return sorted(frozenset().union(*[node.scopes for node in nodes]), key=identity)
 
 
+def quotient(a: UOp, b: UOp | int) -> UOp:
+    """Of a number that is not negative, by a positive one."""
+    return a if b == 1 else a.apply(Ops.TRUNCDIV, a, b)
+
+
 def ceiling(a: UOp, b: UOp | int) -> UOp:
-    return (a + b - 1) // b
+    return a if b == 1 else quotient(a + (b - 1), b)
+
+
+def _is_loose(node: UOp) -> bool:
+    """A float must stay one node, or its copies might be rounded in different ways."""
+    is_exact = not any(x.dtype.is_float for x in (node, *node.src))
+    return node.op in Group.ELEMENTWISE and node.tag is None and is_exact
+
+
+def settle(expression: UOp) -> UOp:
+    """A value that is computed before a loop, with its constants folded and the rest left as it is.
+
+    Its nodes are tagged, so the algebra neither multiplies them out into the positions inside the
+    loop, nor spends time on proofs about them.
+    """
+    done: dict[UOp, UOp] = {}
+    for node in expression.toposort(_is_loose):
+        new = node.replace(src=[done.get(source, source) for source in node.src])
+        if all(source.op is Ops.CONST for source in new.src):
+            done[node] = UOp.const(evaluate(new, {}), new.dtype)
+        elif new.bounds.low == new.bounds.high:
+            done[node] = UOp.const(new.bounds.low, new.dtype)
+        else:
+            done[node] = new.replace(tag="settled")
+    return done.get(expression, expression)
 
 
 class Copy:
     """Makes copies of one loop's body.
 
-    No access of a copy leaves `guards`. Each range that is in `tiles` runs only its tile.
+    No access of a copy leaves `guards`. Each range that is in `tiles` runs only its tile. Nodes
+    that are `shared` are used as they are, by a copy within the same iteration.
     """
 
     def __init__(
@@ -69,7 +103,9 @@ class Copy:
         guards: Sequence[UOp] = (),
         edit: Edit | None = None,
         tiles: Mapping[UOp, Tile] | None = None,
+        shared: Container[UOp] = (),
     ) -> None:
+        self.nodes = [node for node in region.nodes if node not in shared]
         self.region, self.guards, self.edit, self.tiles = region, guards, edit, tiles or {}
 
     def loop(
@@ -100,7 +136,7 @@ class Copy:
         def new(node: UOp) -> UOp:
             return done[node] if node in done else self._admit(node)
 
-        for node in region.nodes:
+        for node in self.nodes:
             op, src = node.op, [new(source) for source in node.src]
             if op is Ops.AFTER or op is Ops.ALLOC:
                 listed = zip(node.src[1:], src[1:], strict=True)

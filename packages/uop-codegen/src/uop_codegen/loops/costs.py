@@ -8,6 +8,7 @@ from uop import dtypes
 from uop.ir import Group, Ops, UOp
 from uop.ir.loops import TRUE
 from uop_codegen.lanes.region import Region
+from uop_codegen.loops.copies import is_short
 
 LONG = 256
 """The trips of a loop whose size is an argument."""
@@ -28,6 +29,11 @@ _COSTS = {
 
 def cost_of(node: UOp) -> int:
     return _COSTS.get(node.op, 0)
+
+
+def has_long_loop(region: Region) -> bool:
+    loops = [scope for scope in region.parent if region.closer[scope].op in Group.LOOP]
+    return not all(map(is_short, loops))
 
 
 def trips_of(loop: UOp) -> int:

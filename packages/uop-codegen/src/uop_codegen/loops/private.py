@@ -14,7 +14,15 @@ from uop.runtime.description import Description
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import broadcast
 from uop_codegen.loops.atomics import accumulators, differs, plain_update
-from uop_codegen.loops.copies import Edit, ceiling, in_order, lanes_of, serial_range
+from uop_codegen.loops.copies import (
+    Edit,
+    ceiling,
+    in_order,
+    lanes_of,
+    quotient,
+    serial_range,
+    settle,
+)
 from uop_codegen.loops.reductions import Reducer
 from uop_codegen.schedule.parallel import TASK_WORK
 
@@ -42,12 +50,12 @@ class PrivateCopies:
         return self.strip_bytes // memory.dtype.itemsize
 
     def _strips(self, memory: UOp) -> UOp:
-        return ceiling(memory.src[0].maximum(0), self._lanes(memory))
+        return settle(ceiling(memory.src[0].maximum(0), self._lanes(memory)))
 
     def _pitch(self, memory: UOp) -> UOp:
         """From one copy to the next. The gap keeps two threads out of one cache line."""
         pitch = self._strips(memory) * self._lanes(memory) + 128 // memory.dtype.itemsize
-        return pitch.replace(tag="pitch")
+        return settle(pitch)
 
     def _neutral(self, memory: UOp) -> UOp:
         element = UOp.const(0, memory.dtype.scalar)
@@ -60,7 +68,7 @@ class PrivateCopies:
         room = MOST_BYTES // max(memory.dtype.itemsize for memory in self.memories.values())
         copies = UOp.const(0)
         for count, least_work in TIERS:
-            pays = (elements <= work // (count * least_work)) & (elements <= room // count)
+            pays = (elements <= quotient(work, count * least_work)) & (elements <= room // count)
             copies = pays.where(count, copies)
         return copies
 
@@ -69,7 +77,7 @@ class PrivateCopies:
         return {
             slot: alloc(
                 memory.dtype,
-                (self._pitch(memory) * most).minimum(MOST_BYTES // memory.dtype.itemsize),
+                settle((self._pitch(memory) * most).minimum(MOST_BYTES // memory.dtype.itemsize)),
                 *scopes,
                 space=Space.GLOBAL,
             )
@@ -104,8 +112,8 @@ class PrivateCopies:
         memory = self.memories[slot]
         reducer, lanes, neutral = self.reducers[memory], self._lanes(memory), self._neutral(memory)
         block = TASK_WORK // TIERS[-1][0]
-        group = new_range(ceiling(self._strips(memory), block), AxisKind.PARALLEL)
-        strip = serial_range((self._strips(memory) - group * block).minimum(block))
+        group = new_range(settle(ceiling(self._strips(memory), block)), AxisKind.PARALLEL)
+        strip = serial_range(settle((self._strips(memory) - group * block).minimum(block)))
         position = (group * block + strip) * lanes
         task = serial_range(tasks)
         part = load(copies, task * self._pitch(memory) + position, lanes=lanes)

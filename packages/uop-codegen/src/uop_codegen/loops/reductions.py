@@ -19,6 +19,7 @@ from uop_codegen.loops.copies import (
     initials,
     lanes_of,
     serial_range,
+    settle,
 )
 
 BLOCK = 1024
@@ -156,8 +157,8 @@ def _block(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     reducers = find_reducers(region)
     if not reducers or all(reducers[x.arg].op is not Ops.ADD for x in values if x.arg in reducers):
         return None
-    blocks = serial_range(ceiling(region.size, block))
-    tile = Tile(blocks * block, (region.size - blocks * block).minimum(block))
+    blocks = serial_range(settle(ceiling(region.size.maximum(0), block)))
+    tile = Tile(blocks * block, settle((region.size - blocks * block).minimum(block)))
     copy = Copy(region, tiles={scope: tile})
     return loop(
         blocks,

@@ -13,8 +13,6 @@ from uop.ir.loops import Branch, branch, loop, new_range, new_scope, results
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import hold
-from uop_codegen.loops.assumptions import Assumptions
-from uop_codegen.loops.choice import has_long_loop
 from uop_codegen.loops.copies import (
     Copy,
     Tile,
@@ -23,8 +21,12 @@ from uop_codegen.loops.copies import (
     initials,
     keep_in_order,
     lanes_of,
+    quotient,
     serial_range,
+    settle,
 )
+from uop_codegen.loops.costs import has_long_loop
+from uop_codegen.loops.hoisting import Interior
 from uop_codegen.loops.reductions import Reducers, find_reducers
 
 
@@ -40,21 +42,23 @@ def _split(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     reducers = find_reducers(region)
     if reducers is None:
         return None
-    assumptions = Assumptions(region, partial=True)
-    start, count = assumptions.interior()
+    assumptions = Interior(region)
+    start, count = assumptions.tile()
     # A mask costs little beside a long inner loop, and a scalar run of that loop costs much.
     is_masked = has_long_loop(region)
     if not is_masked:
-        count = count // width * width
+        count = settle(quotient(count, width) * width)
     side, before = assumptions.side, initials(region)
     steady = Copy(Region(assumptions.steady()), [side], keep_in_order)
     inside = [hold(x, [side]) if x.dtype.is_memory else x for x in before]
     interior = _strips(steady, reducers, inside, Tile(start, count), width, is_masked=is_masked)
-    done = results(Branch(count > 0, side, new_scope(), interior, tuple(before)).node())
+    done = results(Branch(settle(count > 0), side, new_scope(), interior, tuple(before)).node())
     if is_masked and not assumptions.decided:
         return done
     return Copy(region, edit=keep_in_order).loop(
-        done, serial_range(region.size - count), lambda k: (k < start).where(k, k + count)
+        done,
+        serial_range(settle(region.size - count)),
+        lambda k: settle((k < start).where(k, k + count)),
     )
 
 
@@ -69,7 +73,7 @@ def _strips(
 ) -> tuple[UOp, ...]:
     """Lanes are the outer loop, so that each keeps its partial results until the end."""
     lane = new_range(width, AxisKind.VECTOR)
-    strip = serial_range(ceiling(tile.size, width) if is_masked else tile.size // width)
+    strip = serial_range(settle((ceiling if is_masked else quotient)(tile.size, width)))
     offset = strip * width + lane
     index = tile.start + offset
 

@@ -27,11 +27,12 @@ from uop_codegen.loops.copies import (
     is_free,
     is_short,
     lanes_of,
+    quotient,
     serial_range,
+    settle,
     sorted_scopes,
 )
 from uop_codegen.loops.costs import total_work
-from uop_codegen.loops.dependence import simplify_here
 from uop_codegen.loops.private import PrivateCopies
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.schedule.parallel import MANY_TASKS, TASK_WORK
@@ -59,8 +60,8 @@ def _split(region: Region, device: Description) -> Sequence[UOp] | None:
     reducers = find_reducers(region)
     if reducers is None or any(x.op is Ops.BARRIER for x in region.nodes):
         return None
-    work = simplify_here(total_work(region))
-    wanted = simplify_here((work // TASK_WORK).maximum(1).minimum(MANY_TASKS))
+    work = settle(total_work(region))
+    wanted = settle((quotient(work, TASK_WORK)).maximum(1).minimum(MANY_TASKS))
     if wanted.bounds.high == 1:
         return None
     nest = _rectangular_nest(region)
@@ -71,12 +72,12 @@ def _split(region: Region, device: Description) -> Sequence[UOp] | None:
     private = PrivateCopies(region, device)
     if not private.memories:
         return shared()
-    copies = simplify_here(private.affordable(work))
+    copies = settle(private.affordable(work))
 
     def apart(side: UOp) -> Sequence[UOp]:
         return _run(region, reducers, _cut(nest, wanted.minimum(copies)), [side], private)
 
-    return branch(copies > 0, apart, shared)
+    return branch(settle(copies > 0), apart, shared)
 
 
 def _rectangular_nest(region: Region) -> list[UOp]:
@@ -129,20 +130,18 @@ def _cut(nest: Sequence[UOp], wanted: UOp) -> _Cut:
     blocks, counts = [], []
     for scope in nest:
         size, lanes = scope.src[0].maximum(0), max(lanes_of(scope), 1)
-        blocks.append(simplify_here(ceiling(size.maximum(1), wanted * lanes) * lanes))
-        counts.append(simplify_here(ceiling(size, blocks[-1])))
-        wanted = (wanted // counts[-1].maximum(1)).maximum(1)
+        blocks.append(settle(ceiling(size.maximum(1), wanted * lanes) * lanes))
+        counts.append(settle(ceiling(size, blocks[-1])))
+        wanted = quotient(wanted, counts[-1].maximum(1)).maximum(1)
     total = counts[0]
     for count in counts[1:]:
         total *= count
-    rest = task = new_range(simplify_here(total), AxisKind.PARALLEL)
+    rest = task = new_range(settle(total), AxisKind.PARALLEL)
     tiles = {}
     for scope, block, count in reversed(list(zip(nest, blocks, counts, strict=True))):
-        start = (rest if scope is nest[0] else rest % count) * block
-        # As one opaque value, the start is computed once, and not multiplied into each position.
-        start = start.replace(tag="start")
-        tiles[scope] = Tile(start, block.minimum(scope.src[0] - start))
-        rest //= count
+        start = settle((rest if scope is nest[0] else rest.apply(Ops.REM, rest, count)) * block)
+        tiles[scope] = Tile(start, settle(block.minimum(scope.src[0] - start)))
+        rest = quotient(rest, count)
     return _Cut(task, tiles)
 
 

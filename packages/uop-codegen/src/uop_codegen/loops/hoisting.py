@@ -1,0 +1,93 @@
+"""Assumptions that are affine in a loop's range, and so can be tested once, before the loop."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from uop import dtypes
+from uop.ir import UOp
+from uop.ir.algebra.polynomial import Polynomial
+from uop.ir.loops import TRUE
+from uop_codegen.lanes.region import Region
+from uop_codegen.loops.assumptions import Assumptions, Terms, last_of, terms_of
+from uop_codegen.loops.copies import Tile, settle
+
+TAME = 1 << 48
+"""A value within this limit cannot make the tests overflow."""
+
+
+class _Limit(NamedTuple):
+    """`step * iteration + offset <= 0`."""
+
+    step: int
+    offset: Polynomial
+
+
+class Hoisted(Assumptions):
+    """What can be assumed of all iterations, or of none."""
+
+    def __init__(self, region: Region) -> None:
+        self._limits: dict[tuple[int, Terms], _Limit] = {}
+        super().__init__(region)
+
+    def condition(self) -> UOp:
+        """Whether the assumptions hold in every iteration."""
+        last = last_of(self.region.range)
+        return _all_hold([x.offset + last * max(x.step, 0) for x in self._limits.values()])
+
+    def _add_test(self, excess: Polynomial) -> bool:
+        scope = self.region.range
+        step = excess.terms.get((scope,), 0)
+        offset = excess - Polynomial.atom(scope) * step
+        atoms = dict.fromkeys(atom for monomial, _ in offset for atom in monomial)
+        fails_at_first = offset.span()[0] > 0
+        if any(map(self._moves, atoms)) or (
+            fails_at_first and (step >= 0 or not self.spares_edges)
+        ):
+            return False
+        self._keep_tightest(_Limit(step, offset))
+        for atom in atoms:
+            if atom.bounds.low < -TAME:
+                self._keep_tightest(_Limit(0, Polynomial.atom(atom) - TAME))
+                self._keep_tightest(_Limit(0, -Polynomial.atom(atom) - TAME))
+        return True
+
+    def _keep_tightest(self, limit: _Limit) -> None:
+        key = (limit.step, terms_of(limit.offset))
+        known = self._limits.get(key)
+        if known is None or known.offset.constant < limit.offset.constant:
+            self._limits[key] = limit
+
+
+class Interior(Hoisted):
+    """What can be assumed of the iterations between two edges."""
+
+    spares_edges = True
+
+    def tile(self) -> Tile:
+        """The iterations in which the assumptions hold. There may be none."""
+        start, stop = UOp.const(0), self.region.size
+        for step, offset in self._limits.values():
+            if step > 0:
+                stop = stop.minimum(_divide(-offset + step, step))
+            elif step < 0 and offset.span()[1] > 0:
+                start = start.maximum(_divide(offset - step - 1, -step))
+        holds = _all_hold([x.offset for x in self._limits.values() if x.step == 0])
+        count = (stop if start is UOp.const(0) else stop - start).maximum(0)
+        return Tile(settle(start), settle(count if holds is TRUE else holds.where(count, 0)))
+
+
+def _divide(dividend: Polynomial, divisor: int) -> UOp:
+    node = dividend.node(dtypes.index)
+    return node if divisor == 1 else node // divisor
+
+
+def _all_hold(excesses: Sequence[Polynomial]) -> UOp:
+    tests = []
+    for excess in excesses:
+        if excess.span()[1] > 0:
+            added = Polynomial({monomial: k for monomial, k in excess if k > 0})
+            tests.append(added.node(dtypes.index) <= (added - excess).node(dtypes.index))
+    return settle(functools.reduce(UOp.__and__, tests)) if tests else TRUE
