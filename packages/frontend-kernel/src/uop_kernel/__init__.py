@@ -10,6 +10,9 @@ from uop_kernel.intrinsics import (
     atomic_sub,
     atomic_xor,
     parallel,
+    random_bits,
+    random_normal,
+    random_uniform,
 )
 from uop_kernel.kernels import Kernel, kernel
 
@@ -26,4 +29,7 @@ __all__ = [
     "atomic_xor",
     "kernel",
     "parallel",
+    "random_bits",
+    "random_normal",
+    "random_uniform",
 ]

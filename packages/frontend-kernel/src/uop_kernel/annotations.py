@@ -90,8 +90,8 @@ def read_annotations(source: Source, enclosing: dict[str, Any]) -> dict[str, Ann
             arguments = definition.args
             parameters = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
             node = next((x.annotation for x in parameters if x.arg == name), None)
-            node = node or getattr(definition, "returns", None) or definition
-            raise source.error(node, refusal.problem, refusal.advice) from None
+            blamed = node or getattr(definition, "returns", None) or definition
+            raise source.error(blamed, refusal.problem, refusal.advice) from None
     return found
 
 

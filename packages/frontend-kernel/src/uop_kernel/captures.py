@@ -19,7 +19,7 @@ def snapshot(value: object) -> Hashable:
     if type(value) in (int, bool, str):
         return type(value), value
     if isinstance(value, np.ndarray | np.generic):
-        return type(value), value.dtype, value.shape, value.tobytes()
+        return type(value).__name__, value.dtype.name, value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, float):
         return value.hex()
     if isinstance(value, tuple | list):

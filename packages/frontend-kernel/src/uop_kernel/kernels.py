@@ -51,7 +51,7 @@ class Kernel:
         if keywords or len(args) != self._arity:
             args = self._bind(args, keywords)
         options = current_options()
-        key: list[Hashable] = [options]
+        key: list[object] = [options]
         for value in args:
             kind = type(value)
             if kind is np.ndarray:

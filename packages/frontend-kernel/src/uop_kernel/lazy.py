@@ -1,17 +1,21 @@
-"""Calls on Tensors, which add a `CALL` to their graph and run nothing."""
+"""Calls on Tensors, which add a `CALL` to their graph and run nothing.
+
+Each operand is contiguous. Views of one array of which the kernel writes any are passed as that
+whole array, with their strides, so that reads and writes keep their order.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from uop import dtypes
 from uop.errors import DeviceError
 from uop.ir import Dim, UOp, simplify, substitute, tensors
 from uop.ir.node import as_node
-from uop.runtime.arrays import LazyArray, is_lazy_array
+from uop.runtime.arrays import LazyArray, is_lazy_array, is_lazy_scalar
 from uop.runtime.storage import Storage
 from uop_kernel.definition import Definition
 from uop_kernel.library import printing
@@ -26,21 +30,33 @@ class LazyArguments:
         self._parameters, self._args = parameters_of(definition), args
         self._model: LazyArray = next(filter(is_lazy_array, args))
         self._graphs: dict[int, UOp] = {}
-        self._sizes: dict[Measure, Dim] = {}
+        self._targets = {n: value for n, value in enumerate(args) if is_lazy_array(value)}
+        """What a write to each buffer goes to, by the position of its first argument."""
+        self._measures: dict[Measure, Dim] = {}
         self._kinds: list[Kind] = [
             self._array(position, value)
             if parameter.takes_as_array(value)
             else parameter.kind_of(value)
             for position, (parameter, value) in enumerate(zip(self._parameters, args, strict=True))
         ]
-        known = {measure: size for measure, size in self._sizes.items() if isinstance(size, int)}
+        known = {key: size for key, size in self._measures.items() if isinstance(size, int)}
         self.program = find(self._kinds, known)
+        views: dict[int, list[int]] = defaultdict(list)
+        for position, value in self._targets.items():
+            base = value.__uop_base__() if hasattr(value, "__uop_base__") else value
+            views[id(base)].append(position)
+        groups = [
+            x for x in views.values() if len(x) > 1 and not self.program.written.isdisjoint(x)
+        ]
+        for group in groups:
+            self._share_buffer(group)
+        if groups:
+            self.program = find(self._kinds, known)
 
     def _array(self, position: int, value: Any) -> ArrayKind:
         parameter, device = self._parameters[position], self._model.device
         if not is_lazy_array(value):
-            array = value if isinstance(value, np.ndarray) else np.from_dlpack(value)
-            graph = Storage.from_array(array, device).version
+            graph = Storage.from_array(parameter.as_numpy(value), device).version
         elif value.device == device:
             graph = value.uop
         else:
@@ -48,44 +64,75 @@ class LazyArguments:
                 f"{parameter} is on {value.device}, but an earlier argument is on {device}. "
                 f'Move it with .to("{device}").'
             )
-        dtype = dtypes.int64 if graph.dtype is dtypes.index else graph.dtype
-        parameter.check_array(dtype, len(graph.shape))
-        self._graphs[position] = graph.cast(dtype)
-        self._sizes |= {Measure(position, "shape", axis): n for axis, n in enumerate(graph.shape)}
-        largest = max(as_node(n).bounds.high for n in (tensors.product(graph.shape), *graph.shape))
-        owner = next(
-            n for n, other in enumerate(self._args) if other is value and n in self._graphs
-        )
-        return ArrayKind(dtype, compiled_sizes(graph.shape), None, owner, is_wide=largest > NARROW)
+        parameter.check_array(graph.dtype, len(graph.shape))
+        self._graphs[position] = graph
+        for axis, size in enumerate(graph.shape):
+            self._measures[Measure(position, "shape", axis)] = size
+        sizes = compiled_sizes(graph.shape)
+        return ArrayKind(graph.dtype, sizes, None, position, is_wide=_is_wide(graph))
+
+    def _share_buffer(self, group: list[int]) -> None:
+        owner = group[0]
+        is_one_array = all(self._args[position] is self._args[owner] for position in group)
+        for position in group:
+            kind = self._kinds[position]
+            assert isinstance(kind, ArrayKind)
+            self._kinds[position] = kind._replace(owner=owner)
+            if is_one_array:
+                continue
+            whole, offset, strides = self._args[position].__uop_locate__()
+            self._targets[owner], self._graphs[owner] = whole, whole.uop
+            self._measures[Measure(position, "extent")] = tensors.product(whole.uop.shape)
+            self._measures[Measure(position, "offset")] = offset
+            for axis, stride in enumerate(strides):
+                self._measures[Measure(position, "strides", axis)] = stride
+            self._kinds[position] = kind._replace(
+                strides=tuple(1 if stride == 1 else None for stride in strides),
+                owner=owner,
+                has_offset=True,
+                is_wide=kind.is_wide or _is_wide(whole.uop),
+            )
 
     def call(self) -> Any:
         program = self.program
-        for position, buffer in zip(program.owners, program.buffers, strict=False):
-            if buffer.is_written and not is_lazy_array(self._args[position]):
-                raise TypeError(
-                    f"{self._parameters[position]} is written by the kernel, so beside Tensors it "
-                    "must be a Tensor too. Pass uop.asarray(...) of it."
-                )
-        scalars = [as_node(self._sizes[measure]) for measure in program.measures]
+        for position in program.written - self._targets.keys():
+            raise TypeError(
+                f"{self._parameters[position]} is written by the kernel, so beside Tensors it "
+                "must be a Tensor too. Pass uop.asarray(...) of it."
+            )
+        scalars = [as_node(self._measures[measure]) for measure in program.measures]
         scalars += map(self._scalar, program.scalars)
         self._values = dict(zip(program.variables, scalars, strict=True))
         operands = [self._graphs[position] for position in program.owners]
         for buffer in program.buffers[len(operands) :]:
             operands.append(tensors.expand(UOp.const(0, buffer.dtype), [self._bound(buffer.size)]))
-        writes = [slot for slot, buffer in enumerate(program.buffers) if buffer.is_written]
-        results = tensors.call(program.graph, operands, scalars, writes=writes)
-        self._versions = dict(enumerate(operands)) | dict(zip(writes, results, strict=True))
-        if program.log is not None:
-            log = self._model.__uop_wrap__(self._versions[program.log])
-            printing.show(np.asarray(log), program.prints)
-        for slot, position in enumerate(program.owners):
-            if slot in writes:
-                self._args[position].__uop_assign__(self._checked(self._versions[slot]))
-        return self._wrap(program.result)
+        slots = [slot for slot, buffer in enumerate(program.buffers) if buffer.is_written]
+        updated = tensors.call(program.graph, operands, scalars, writes=slots)
+        self._versions = dict(enumerate(operands)) | dict(zip(slots, updated, strict=True))
+
+        writes = [
+            (self._targets[position], self._checked(self._versions[slot]))
+            for slot, position in enumerate(program.owners)
+            if slot in slots
+        ]
+        results = list(self._results(program.result))
+        # What nothing would ever read is read now: the log, and checks that guard no output.
+        reports = [] if program.log is None else [self._versions[program.log]]
+        if program.status is not None and not writes and not results:
+            reports.append(self._checked(self._versions[program.status]))
+        reads = [value for value in self._args if is_lazy_array(value)]
+        wrapped = self._model.__uop_commit__(reads, writes, [*results, *reports])
+        for position, report in enumerate(wrapped[len(results) :]):
+            words = np.asarray(report)
+            if position == 0 and program.log is not None:
+                printing.show(words, program.prints)
+        return self._nest(program.result, iter(wrapped))
 
     def _scalar(self, position: int) -> UOp:
         kind, value = self._kinds[position], self._args[position]
         assert isinstance(kind, ScalarKind)
+        if is_lazy_scalar(value) and (kind.weak or kind.dtype.is_float):
+            return value.__uop_scalar__(kind.dtype)
         convert = self._parameters[position].converter(kind, value)
         return UOp.const(value if convert is None else convert(value), kind.dtype)
 
@@ -101,12 +148,22 @@ class LazyArguments:
             graph.origin = origin
         return graph
 
-    def _wrap(self, result: Result) -> Any:
+    def _results(self, result: Result) -> Iterator[UOp]:
         if isinstance(result, Returned):
-            graph = tensors.reshape(
-                self._versions[result.slot], list(map(self._bound, result.shape))
-            )
-            return self._model.__uop_wrap__(self._checked(graph))
+            shape = list(map(self._bound, result.shape))
+            yield self._checked(tensors.reshape(self._versions[result.slot], shape))
+        elif isinstance(result, tuple):
+            for item in result:
+                yield from self._results(item)
+
+    def _nest(self, result: Result, wrapped: Iterator[LazyArray]) -> Any:
+        if isinstance(result, Returned):
+            return next(wrapped)
         if isinstance(result, ReturnedArgument):
             return self._args[result.position]
-        return result and tuple(map(self._wrap, result))
+        return result and tuple([self._nest(item, wrapped) for item in result])
+
+
+def _is_wide(graph: UOp) -> bool:
+    sizes = (tensors.product(graph.shape), *graph.shape)
+    return any(as_node(size).bounds.high > NARROW for size in sizes)

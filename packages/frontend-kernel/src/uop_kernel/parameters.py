@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
@@ -35,6 +36,17 @@ class Parameter(NamedTuple):
     def takes_as_array(self, value: object) -> bool:
         is_array = hasattr(type(value), "__dlpack__") or hasattr(type(value), "__uop_wrap__")
         return is_array and not isinstance(self.annotation, Const)
+
+    def as_numpy(self, value: Any) -> NDArray[Any]:
+        """The same memory as a plain array of a dtype that uop has."""
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+            raise DTypeError(f"{self} is a masked array. Pass `.data` and `.mask` apart.")
+        array = np.asarray(value) if isinstance(value, np.ndarray) else np.from_dlpack(value)
+        try:
+            dtypes.as_dtype(array.dtype)
+        except DTypeError as error:
+            raise DTypeError(f"{self} is an array of {array.dtype}: {error}") from None
+        return array
 
     def check_array(self, dtype: DType, ndim: int) -> None:
         wanted, found = self.annotation, f"a {ndim}-d array of {dtype}"
@@ -66,7 +78,7 @@ class Parameter(NamedTuple):
         return ScalarKind(dtype, is_weak)
 
     def _dtype(self, kind: Any) -> DType:
-        return {bool: dtypes.bool_, int: dtypes.int64, float: self.default_float}.get(kind, kind)  # type: ignore[no-any-return]
+        return {bool: dtypes.bool_, int: dtypes.int64, float: self.default_float}.get(kind, kind)
 
     def _constant(self, value: Any, kind: type) -> ConstantKind:
         if kind in _NUMBERS and (own := _number_type(value)) is not None:

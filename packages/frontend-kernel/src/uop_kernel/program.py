@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from uop import dtypes
@@ -80,6 +81,12 @@ class Program:
     pinned: Mapping[Measure, int]
     """Sizes that were compiled in because the kernel needs them as constants."""
     captures: Captures
+
+    @cached_property
+    def written(self) -> frozenset[int]:
+        """The owners whose buffers the kernel writes."""
+        pairs = zip(self.owners, self.buffers, strict=False)
+        return frozenset(position for position, buffer in pairs if buffer.is_written)
 
 
 def translate(

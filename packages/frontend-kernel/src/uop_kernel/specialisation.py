@@ -9,7 +9,7 @@ from typing import NamedTuple
 from uop.dtypes import DType
 
 NARROW = 2**31 - 1
-"""Sizes and integers up to this are compiled apart, so that their products are known not to wrap."""
+"""Sizes and integers up to this are compiled apart, so that a product of two cannot wrap."""
 WIDE = 2**56
 SMALL = 4
 """A size up to this, on any axis but the first, is compiled in."""

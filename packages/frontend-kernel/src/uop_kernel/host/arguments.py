@@ -16,7 +16,6 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from uop import dtypes
-from uop.errors import DTypeError
 from uop_kernel.annotations import Const
 from uop_kernel.definition import Definition
 from uop_kernel.parameters import FindProgram, compiled_sizes, parameters_of
@@ -69,11 +68,7 @@ class HostArguments:
             elif type(value) is not int and getattr(kind, "is_natural", False):
                 self.is_plain = False
         self.program = self._find([[position] for position in self._given], find)
-        self._written = {
-            position
-            for position, buffer in zip(self.program.owners, self.program.buffers, strict=False)
-            if buffer.is_written
-        }
+        self._written = self.program.written
         for position in self._written:
             if not self._given[position].flags.writeable:
                 raise ValueError(
@@ -86,15 +81,9 @@ class HostArguments:
 
     def _add_array(self, position: int, value: Any) -> None:
         parameter = self.parameters[position]
-        if isinstance(value, np.ma.MaskedArray):
-            raise DTypeError(f"{parameter} is a masked array. Pass `.data` and `.mask` apart.")
-        array = np.asarray(value) if isinstance(value, np.ndarray) else np.from_dlpack(value)
+        array = parameter.as_numpy(value)
         self.is_plain &= array is value
-        try:
-            dtype = dtypes.as_dtype(array.dtype)
-        except DTypeError as error:
-            raise DTypeError(f"{parameter} is an array of {array.dtype}: {error}") from None
-        parameter.check_array(dtype, array.ndim)
+        parameter.check_array(dtypes.as_dtype(array.dtype), array.ndim)
         self._given[position] = self.values[position] = array
         is_whole = all(stride % array.itemsize == 0 for stride in array.strides)
         if not (is_whole and array.flags.aligned and array.dtype.isnative):

@@ -1,6 +1,7 @@
 """What the functions of Python, `math`, NumPy and uop build when a kernel calls them."""
 
-from uop_kernel.library import atomics, creation, elementary, matrices, printing, python
+# Each module adds its rules to the table as it is imported.
+from uop_kernel.library import atomics, creation, elementary, linalg, printing, random  # noqa: F401
 from uop_kernel.library.rules import rule_for
 
-__all__ = ["atomics", "creation", "elementary", "matrices", "printing", "python", "rule_for"]
+__all__ = ["rule_for"]

@@ -30,7 +30,7 @@ _UNARY: dict[str, Formula] = {
     **{op.name.lower(): _native(op) for op in (Ops.SQRT, Ops.EXP, Ops.EXP2, Ops.LOG, Ops.LOG2)},
     **{op.name.lower(): _native(op) for op in (Ops.SIN, Ops.COS, Ops.TANH, Ops.ERF)},
     **formulas.UNARY,
-    "fabs": abs,
+    "fabs": _native(Ops.ABS),
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
     "isnan": lambda x: x.ne(x),
@@ -38,10 +38,16 @@ _UNARY: dict[str, Formula] = {
     "isfinite": lambda x: abs(x) < math.inf,
 }
 _BINARY: dict[str, Formula] = {**formulas.BINARY, "copysign": copy_sign}
-_OPERATORS = {
-    **{np.add: Ops.ADD, np.subtract: Ops.SUB, np.multiply: Ops.MUL, np.divide: Ops.DIV},
-    **{np.minimum: Ops.MIN, np.maximum: Ops.MAX, np.power: Ops.POW},
-    **{np.floor_divide: Ops.FLOORDIV, np.mod: Ops.MOD},
+_OPERATORS: dict[object, Ops] = {
+    np.add: Ops.ADD,
+    np.subtract: Ops.SUB,
+    np.multiply: Ops.MUL,
+    np.divide: Ops.DIV,
+    np.minimum: Ops.MIN,
+    np.maximum: Ops.MAX,
+    np.power: Ops.POW,
+    np.floor_divide: Ops.FLOORDIV,
+    np.mod: Ops.MOD,
 }
 
 

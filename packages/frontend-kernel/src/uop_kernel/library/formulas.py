@@ -1,6 +1,6 @@
 """Functions that the IR has no op for, from those that it has, on float32 and float64.
 
-Each avoids the cancellation of its textbook form, and so stays within a few units in the last place.
+Each avoids the cancellation of its textbook form, to stay within a few units in the last place.
 """
 
 from __future__ import annotations

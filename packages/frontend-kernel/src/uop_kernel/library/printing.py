@@ -92,10 +92,9 @@ def _template(builder: Builder, value: Value, words: list[UOp]) -> Value:
     for node in (item.node for item in items):
         bits = node.bitcast(dtypes.signed(node.dtype.bits)) if node.dtype.is_float else node
         words.append(bits.cast(dtypes.int64))
-    is_view = isinstance(value, View)
-    return Logged(
-        ScalarType(value.place.dtype) if is_view else builder.scalars.type_of(value), shape
-    )
+    if isinstance(value, View):
+        return Logged(ScalarType(value.place.dtype), shape)
+    return Logged(builder.scalars.type_of(value), shape)
 
 
 def _spell(part: Value, words: Iterator[int]) -> Any:

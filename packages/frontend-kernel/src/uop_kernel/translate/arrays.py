@@ -87,7 +87,7 @@ def new_array(builder: Builder, dtype: DType, shape: tuple[Dim, ...], fill: Valu
         builder.constants(
             shape,
             "the size of a new array must be known when the kernel starts",
-            "Compute it from shapes and scalar arguments, or make the array as large as it can get.",
+            "Compute it from shapes and scalar arguments, or use the largest size that it can have.",
         )
     key = builder.new_key()
     is_in_loop = any(scope.site is not None for scope in builder.scopes)

@@ -33,13 +33,26 @@ from uop_kernel.translate.values import (
 )
 
 OPERATORS: dict[type, Ops] = {
-    **{ast.Add: Ops.ADD, ast.Sub: Ops.SUB, ast.Mult: Ops.MUL, ast.Div: Ops.DIV, ast.Pow: Ops.POW},
-    **{ast.FloorDiv: Ops.FLOORDIV, ast.Mod: Ops.MOD, ast.LShift: Ops.SHL, ast.RShift: Ops.SHR},
-    **{ast.BitAnd: Ops.AND, ast.BitOr: Ops.OR, ast.BitXor: Ops.XOR},
+    ast.Add: Ops.ADD,
+    ast.Sub: Ops.SUB,
+    ast.Mult: Ops.MUL,
+    ast.Div: Ops.DIV,
+    ast.Pow: Ops.POW,
+    ast.FloorDiv: Ops.FLOORDIV,
+    ast.Mod: Ops.MOD,
+    ast.LShift: Ops.SHL,
+    ast.RShift: Ops.SHR,
+    ast.BitAnd: Ops.AND,
+    ast.BitOr: Ops.OR,
+    ast.BitXor: Ops.XOR,
 }
 _COMPARISONS: dict[type, Ops] = {
-    **{ast.Lt: Ops.LT, ast.LtE: Ops.LE, ast.Gt: Ops.LT, ast.GtE: Ops.LE},
-    **{ast.Eq: Ops.EQ, ast.NotEq: Ops.NE},
+    ast.Lt: Ops.LT,
+    ast.LtE: Ops.LE,
+    ast.Gt: Ops.LT,
+    ast.GtE: Ops.LE,
+    ast.Eq: Ops.EQ,
+    ast.NotEq: Ops.NE,
 }
 _INSTEAD = {
     **dict.fromkeys((ast.FunctionDef, ast.Lambda, ast.ClassDef), "Define it outside the kernel."),
@@ -106,8 +119,10 @@ class Expressions(ABC):
         truth, decided = self.truth(value), value
         if isinstance(value, Number) and value.node.dtype.is_bool:
             decided = self.scalars.convert(not is_and, self.scalars.type_of(value))
-        sides = [partial(self._short_circuit, parts[1:], is_and), lambda: decided]
-        return regions.choose(self.builder, truth, *(sides if is_and else sides[::-1]))
+        rest = partial(self._short_circuit, parts[1:], is_and)
+        if is_and:
+            return regions.choose(self.builder, truth, rest, lambda: decided)
+        return regions.choose(self.builder, truth, lambda: decided, rest)
 
     def capture(self, value: object) -> Value:
         """An object from outside the kernel. What could change in it is watched."""
@@ -255,12 +270,12 @@ class Expressions(ABC):
     def _unaryop(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return number(regions.negation(self.condition(node.operand)), weak=True)
-        function = {
+        functions: dict[type, Callable[[Value], Value]] = {
             ast.USub: self.scalars.negate,
             ast.Invert: self.scalars.invert,
             ast.UAdd: partial(self.scalars.binary, Ops.MUL, 1),
-        }[type(node.op)]
-        return arrays.elementwise(self.builder, function, self.visit(node.operand))
+        }
+        return arrays.elementwise(self.builder, functions[type(node.op)], self.visit(node.operand))
 
     def _boolop(self, node: ast.BoolOp) -> Value:
         parts = [partial(self.visit, value) for value in node.values]

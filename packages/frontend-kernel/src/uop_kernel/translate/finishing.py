@@ -58,7 +58,7 @@ def _head(node: UOp) -> tuple[UOp, ...]:
 
 def _yielded(node: UOp, slots: list[int]) -> list[UOp]:
     *_, first, second = Branch.of(node) if node.op is Ops.IF else Loop.of(node)
-    return [part[slot] for part in (first, second) for slot in slots]  # type: ignore[index]
+    return [part[slot] for part in (first, second) for slot in slots]
 
 
 def _find_live(root: UOp, closers: dict[UOp, UOp]) -> tuple[set[UOp], dict[UOp, set[int]]]:

@@ -93,8 +93,7 @@ class Call(Loops):
             for item in result:
                 self._claim(item)
         elif isinstance(result, View) and not arrays.is_small(result):
-            if result.place not in self.builder.buffers:
-                self.builder.facts.learn(Topic.RETURNED, result.place.key)
+            self.builder.facts.learn(Topic.RETURNED, result.place.key)
 
     def conform(self, value: Value, annotation: Annotation, role: str) -> Value:
         """Cast a value to its annotation."""
@@ -163,9 +162,9 @@ class Call(Loops):
 def _definition_of(function: Any) -> Definition:
     if isinstance(definition := getattr(function, "definition", None), Definition):
         return definition
-    if isinstance(function, FunctionType):
-        if (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
-            return _helper(function, function.__code__)
+    package = (getattr(function, "__module__", None) or "").partition(".")[0]
+    if isinstance(function, FunctionType) and package not in _LIBRARIES:
+        return _helper(function, function.__code__)
     if isinstance(function, DType):
         raise RefusalError(f"`uop.{function}` cannot be called", f"Cast with `np.{function}(x)`.")
     raise RefusalError(

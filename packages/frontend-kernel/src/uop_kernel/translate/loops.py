@@ -11,7 +11,6 @@ import numpy as np
 from uop import dtypes
 from uop.ir import AxisKind, Ops, UOp, loops
 from uop.ir.loops import FALSE, TRUE
-from uop.ir.node import as_node
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays, indexing, regions
 from uop_kernel.translate.builder import MAX_UNROLLED, STATUS, Scope
@@ -40,7 +39,7 @@ class Loops(Statements):
             self.block(node.orelse)
             return
         before = builder.state.defined
-        exits = self._enter()
+        exits = self._enter(node)
         # Even a loop that touches no memory may end only because of the tests that lead to it.
         conditions = list(builder.open_scopes)
         if STATUS in builder.places and builder.places[STATUS] in builder.state.contents:
@@ -65,7 +64,7 @@ class Loops(Statements):
             problem = "a loop over a tuple needs a constant length"
             builder.constants([items.count], problem, "Use an array.")
         before, site = builder.state.defined, (builder.path, node)
-        exits = self._enter()
+        exits = self._enter(node)
         if isinstance(items.count, int) and self._unrolls(node, items, site):
             ends = self._unrolled(node, items, site)
         else:
@@ -108,8 +107,9 @@ class Loops(Statements):
         builder.path = path
         return builder.state.defined
 
-    def _enter(self, *, is_parallel: bool = False) -> Exits:
-        self.loops.append(Exits(None if is_parallel else f"<loop {len(self.loops)} goes on>"))
+    def _enter(self, node: ast.For | ast.While, *, is_parallel: bool = False) -> Exits:
+        running = f"<whether the loop of line {node.lineno} goes on>"
+        self.loops.append(Exits(None if is_parallel else running))
         self.resume()
         return self.loops[-1]
 
@@ -165,7 +165,7 @@ class Loops(Statements):
         before = (builder.state.defined or frozenset()) - private
         builder.state.defined = before
         builder.work += UNROLL_BUDGET
-        self._enter(is_parallel=True)
+        self._enter(node, is_parallel=True)
         ranges = [loops.new_range(span.count, AxisKind.FREE) for span in indices.spans]
         nest = [
             OpenLoop(builder, Scope(index, (builder.path, node, axis), is_parallel=True))
@@ -200,7 +200,7 @@ class Loops(Statements):
     def _shared_arrays(self, usage: Usage) -> set[str]:
         """Names of outer arrays that the loop changes only in place."""
         state = self.builder.state
-        outer = usage.assigned.keys() & (state.defined or ()) - usage.rebound
+        outer = usage.assigned.keys() & (state.defined or frozenset())
         return {name for name in outer if isinstance(state.variables[name], View)} - usage.rebound
 
     def _reductions(self, usage: Usage) -> dict[str, Ops]:

@@ -82,7 +82,7 @@ class Fork:
         for place in places:
             sides = [state.contents.get(place, place.first) for state in self.states]
             nodes = [[x] if isinstance(x, UOp) else x for x in sides]
-            pairs.append(list(zip(*nodes, strict=True)))  # type: ignore[arg-type]
+            pairs.append(list(zip(*nodes, strict=True)))
         merged = self._merge([pair for group in pairs for pair in group])
         groups = iter([[merged[pair] for pair in group] for group in pairs])
         for name, form in variables.items():

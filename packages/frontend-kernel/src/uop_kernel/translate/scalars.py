@@ -35,11 +35,24 @@ ON_BOOLEANS = {
 }
 _BITWISE = frozenset({Ops.AND, Ops.OR, Ops.XOR, Ops.SHL, Ops.SHR})
 _IN_PYTHON: dict[Ops, Callable[[Any, Any], Any]] = {
-    **{Ops.ADD: operator.add, Ops.SUB: operator.sub, Ops.MUL: operator.mul, Ops.POW: operator.pow},
-    **{Ops.DIV: operator.truediv, Ops.FLOORDIV: operator.floordiv, Ops.MOD: operator.mod},
-    **{Ops.AND: operator.and_, Ops.OR: operator.or_, Ops.XOR: operator.xor},
-    **{Ops.SHL: operator.lshift, Ops.SHR: operator.rshift, Ops.MAX: max, Ops.MIN: min},
-    **{Ops.LT: operator.lt, Ops.LE: operator.le, Ops.EQ: operator.eq, Ops.NE: operator.ne},
+    Ops.ADD: operator.add,
+    Ops.SUB: operator.sub,
+    Ops.MUL: operator.mul,
+    Ops.POW: operator.pow,
+    Ops.DIV: operator.truediv,
+    Ops.FLOORDIV: operator.floordiv,
+    Ops.MOD: operator.mod,
+    Ops.AND: operator.and_,
+    Ops.OR: operator.or_,
+    Ops.XOR: operator.xor,
+    Ops.SHL: operator.lshift,
+    Ops.SHR: operator.rshift,
+    Ops.MAX: max,
+    Ops.MIN: min,
+    Ops.LT: operator.lt,
+    Ops.LE: operator.le,
+    Ops.EQ: operator.eq,
+    Ops.NE: operator.ne,
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from uop.ir import Dim
 from uop_kernel.source import RefusalError
@@ -42,7 +43,7 @@ def items_of(builder: Builder, value: Value) -> Items:
     if isinstance(value, range):
         return span(value.start, value.stop, value.step)
     if type(value) is tuple:
-        return Items(len(value), lambda index: value[index], must_unroll=True)
+        return Items(len(value), lambda index: value[cast(int, index)], must_unroll=True)
     if isinstance(value, View) and value.shape:
         return Items(value.shape[0], partial(indexing.row, builder, value))
     if isinstance(value, Parallel):

@@ -162,7 +162,7 @@ class Statements(Expressions):
     def _raise(self, node: ast.Raise) -> None:
         call = node.exc if isinstance(node.exc, ast.Call) else None
         named = call.func if call else node.exc
-        kind = named and self.visit(named)
+        kind: Value = named and self.visit(named)
         is_error = isinstance(kind, type) and issubclass(kind, Exception)
         if not is_error or getattr(builtins, kind.__name__, None) is not kind:
             raise RefusalError(

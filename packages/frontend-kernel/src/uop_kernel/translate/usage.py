@@ -10,8 +10,14 @@ from typing import NamedTuple
 from uop.ir import Ops
 
 _REDUCING: dict[type, Ops] = {
-    **{ast.Add: Ops.ADD, ast.Sub: Ops.ADD, ast.Mult: Ops.MUL, ast.And: Ops.AND, ast.Or: Ops.OR},
-    **{ast.BitAnd: Ops.AND, ast.BitOr: Ops.OR, ast.BitXor: Ops.XOR},
+    ast.Add: Ops.ADD,
+    ast.Sub: Ops.ADD,
+    ast.Mult: Ops.MUL,
+    ast.And: Ops.AND,
+    ast.Or: Ops.OR,
+    ast.BitAnd: Ops.AND,
+    ast.BitOr: Ops.OR,
+    ast.BitXor: Ops.XOR,
 }
 
 

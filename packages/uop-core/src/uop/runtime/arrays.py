@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Protocol, Self, TypeGuard
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, Self, TypeGuard
 
+from uop.dtypes import DType
 from uop.ir.node import UOp
 
 
@@ -23,6 +25,35 @@ class LazyArray(Protocol):
     def __uop_wrap__(self, value: UOp) -> Self:
         """A new array of the same kind, on the same device."""
 
+    def __uop_commit__(
+        self, reads: Sequence[Self], writes: Sequence[tuple[Self, UOp]], results: Sequence[UOp]
+    ) -> list[Self]:
+        """Assign and wrap all that one operation gives. `reads` are the arrays that it took."""
+
+    def __uop_base__(self) -> object:
+        """One object for all the views of the same elements."""
+
+    def __uop_locate__(self) -> Location: ...
+
+
+class Location(NamedTuple):
+    """Where a view's elements are in the whole array, counted in row-major order."""
+
+    whole: LazyArray
+    offset: int
+    strides: tuple[int, ...]
+
+
+class LazyScalar(Protocol):
+    """A Python number that a trace keeps symbolic."""
+
+    def __uop_scalar__(self, dtype: DType) -> UOp:
+        """Its 0-d graph in a dtype."""
+
 
 def is_lazy_array(value: object) -> TypeGuard[LazyArray]:
     return hasattr(type(value), "__uop_wrap__")
+
+
+def is_lazy_scalar(value: object) -> TypeGuard[LazyScalar]:
+    return hasattr(type(value), "__uop_scalar__")
