@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from uop import dtypes
 from uop.ir import Ops, UOp
-from uop_llvm.render.function import Function
+from uop_llvm.render.function import Function, phi
 from uop_llvm.render.values import lanes_of, type_of
 
 
@@ -60,6 +60,8 @@ def _float_to_integer(code: Function, node: UOp, x: str) -> str:
     instruction = "fptosi" if result.is_signed else "fptoui"
     if not code.target.is_x86:
         return code.let(f"call {type_of(result)} @llvm.{instruction}.sat({type_of(source)} {x})")
+    if result.lanes == 1 and result.is_signed and result.bits >= 32:
+        return _scalar_to_signed(code, node, x)
     # On x86 that intrinsic goes lane by lane. The plain conversion is poison out of range, but
     # poison in the choice that a `select` does not take is harmless.
     if _fits_int32(node):
@@ -78,3 +80,23 @@ def _float_to_integer(code: Function, node: UOp, x: str) -> str:
         too_low = code.binary("fcmp olt", source, x, float(result.min))
         value = code.select(result, too_low, result.min, value)
     return code.select(result, code.binary("fcmp ord", source, x, x), value, 0)
+
+
+def _scalar_to_signed(code: Function, node: UOp, x: str) -> str:
+    """x86 gives the minimum for NaN and for all that is out of range, so one test finds them."""
+    source, result = node.src[0].dtype, node.dtype
+    register = type_of(source.vec(128 // source.bits))
+    name = "sse.cvttss2si" if source.bits == 32 else "sse2.cvttsd2si"
+    name += "64" if result.bits == 64 else ""
+    packed = code.let(f"insertelement {register} poison, {type_of(source)} {x}, i32 0")
+    value = code.let(f"call {type_of(result)} @llvm.x86.{name}({register} {packed})")
+    usual, edge, end = code.label, code.name("edge"), code.name("end")
+    code.branch(code.binary("icmp eq", result, value, result.min), edge, end, is_rare=True)
+    code.start(edge)
+    otherwise = code.select(result, code.binary("fcmp olt", source, x, 0.0), result.min, 0)
+    limit = code.select(result, code.binary("fcmp ogt", source, x, 0.0), result.max, otherwise)
+    code.jump(end)
+    code.start(end)
+    converted = code.name()
+    code.do(phi(converted, result, (value, usual), (limit, edge)))
+    return converted

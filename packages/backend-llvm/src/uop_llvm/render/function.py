@@ -79,8 +79,10 @@ class Function:
     def jump(self, label: str) -> None:
         self.do(f"br label {label}")
 
-    def branch(self, condition: str, yes: str, no: str) -> None:
-        self.do(f"br i1 {condition}, label {yes}, label {no}")
+    def branch(self, condition: str, yes: str, no: str, *, is_rare: bool = False) -> None:
+        """With `is_rare`, the code at `yes` is kept out of the way of the other path."""
+        weights = ', !prof !{!"branch_weights", i32 1, i32 100000}' if is_rare else ""
+        self.do(f"br i1 {condition}, label {yes}, label {no}{weights}")
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:

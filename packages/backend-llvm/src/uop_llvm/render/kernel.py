@@ -158,7 +158,7 @@ class _Renderer:
     def _leave_if(self, condition: str, *instructions: str) -> None:
         code = self.code
         leave, stay = code.name("leave"), code.name("stay")
-        code.branch(condition, leave, stay)
+        code.branch(condition, leave, stay, is_rare=True)
         code.start(leave)
         for instruction in (*instructions, "ret void" if code is self.kernel else "ret i1 true"):
             code.do(instruction)
