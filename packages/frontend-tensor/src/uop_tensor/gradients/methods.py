@@ -57,7 +57,7 @@ class Gradients(Reading):
 
     @property
     def grad(self) -> Self | None:
-        """For a leaf, the sum of the gradients that have reached it. Set it to `None` to restart."""
+        """For a leaf, the sum of the gradients that have reached it. `None` starts it again."""
         state = self._cell.current().gradient
         if not isinstance(state, Leaf) or state.grad is None:
             return None

@@ -143,7 +143,7 @@ class _Reversal(TapedReplay):
         if node.op is Ops.STORE:
             builder.store(shadow, position, UOp.const(0, written.value.dtype), gate)
         elif node.arg is not Ops.ADD:
-            old = self.values[old_value(node)]
+            old = self.values[node]
             new = old.apply(node.arg, old, self.values[node.src[2]])
             builder.store(shadow, position, pull_back(new, 0, written).value, gate)
             written = pull_back(new, 1, written)

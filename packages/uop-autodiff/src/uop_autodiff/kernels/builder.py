@@ -90,9 +90,9 @@ class Builder:
         return dict(zip(values, chosen, strict=False))
 
     def open_loop(self, scope: UOp) -> None:
-        before = self.versions
+        before, pinned = self.versions, list(map(self._current, self.versions))
         self.scopes.append(scope)
-        self.versions = {memory: self.carry(version) for memory, version in before.items()}
+        self.versions = dict(zip(before, map(self.carry, pinned), strict=True))
         self._entries.append((before, dict(self.versions)))
 
     def carry(self, initial: UOp) -> UOp:

@@ -114,9 +114,10 @@ class Replay:
 
     def write(self, access: UOp) -> None:
         if access.op is Ops.ATOMIC:
-            old = old_value(access)
+            old, found = old_value(access), self.load(access)
+            self.values[access] = found  # Right only where the loops around it are run in order.
             is_known = not self.structure.is_concurrent(access)
-            self.values[old] = self.load(access) if is_known else _IN_ANY_ORDER.cast(old.dtype)
+            self.values[old] = found if is_known else _IN_ANY_ORDER.cast(old.dtype)
         self.apply(access)
 
     def apply(self, access: UOp) -> None:

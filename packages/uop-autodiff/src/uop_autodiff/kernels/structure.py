@@ -122,8 +122,8 @@ class Structure:
         for node in self.nodes:
             for source, target in self._flows(node):
                 if target.dtype.is_float:
-                    source = self.memories.get(source, source)
-                    reaches[source].append(self.memories.get(target, target))
+                    named = self.memories.get(source, source)
+                    reaches[named].append(self.memories.get(target, target))
         found = set(pending := list(seeds))
         while pending:
             new = [node for node in reaches.pop(pending.pop(), ()) if node not in found]
