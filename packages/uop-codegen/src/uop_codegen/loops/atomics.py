@@ -137,13 +137,19 @@ def _with_sums(node: UOp, leaving: dict[_Cell, UOp], inner: Sequence[dict[_Cell,
     return Loop(scope, running, carries, updates).node()
 
 
+def _writes(region: Region) -> dict[UOp, list[UOp]]:
+    """A load in another iteration sees the old element or the new one, atomic or not."""
+    found = shared_accesses(region)
+    return {memory: [x for x in found[memory] if x.op is not Ops.LOAD] for memory in found}
+
+
 def _separate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     """Update plainly each memory in which the iterations of an outermost free loop never meet."""
     if not is_free(node.src[0]) or any(map(is_free, around)):
         return None
     region = Region(node)
     inner = [Region(region.closer[scope]) for scope in region.parent if is_free(scope)]
-    nest = [(x, shared_accesses(x)) for x in (region, *inner)]
+    nest = [(x, _writes(x)) for x in (region, *inner)]
     plain, condition = set(), TRUE
     for memory in dict.fromkeys(
         region.memory(x.src[0]) for x in region.nodes if x.op is Ops.ATOMIC

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from uop.ir import Group, Ops, UOp, simplify, substitute, tensors, transform
 from uop.ir.loops import TRUE, Branch, Loop, memory_of
 from uop.ir.node import as_node
+from uop_codegen.loops.atomics import plain_update
 from uop_codegen.loops.copies import scopes_around
 from uop_codegen.loops.guards import move_guards
-from uop_codegen.loops.views import is_known_at_launch, shape_of, view_at
+from uop_codegen.loops.views import as_dim, is_known_at_launch, shape_of, view_at
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -44,18 +45,33 @@ class _Contents(NamedTuple):
 
 def raise_kernels(graph: UOp, context: PassContext) -> UOp:
     raised: dict[UOp, dict[int, UOp] | None] = {}
+    equal = _equal_sizes(graph)
 
     def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
         if node.op is Ops.CALL:
             try:
-                raised[node] = _Raising(node.replace(src=src), context).written()
+                raised[node] = _Raising(node.replace(src=src), equal, context).written()
             except _NotPointwiseError:
                 raised[node] = None
         elif node.op is Ops.RESULT and (written := raised.get(node.src[0])) is not None:
-            return written.get(node.arg, src[0].src[node.arg])
+            given = src[0].src[node.arg]
+            return tensors.reshape(written.get(node.arg, given), given.shape)
         return None
 
     return transform(graph, rebuild)
+
+
+def _equal_sizes(graph: UOp) -> set[frozenset[UOp]]:
+    """Once sizes are variables, only a reshape shows that a flat size is the product of others."""
+    reshapes = [node for node in graph.toposort() if node.op is Ops.RESHAPE]
+    pairs = {(tensors.product(x.shape), tensors.product(x.src[0].shape)) for x in reshapes}
+    return {frozenset(simplify(as_node(size)) for size in pair) for pair in pairs}
+
+
+def _plainly(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
+    """An atomic as a load and a store, which it is in a kernel that turns out to be pointwise."""
+    is_result = node.op is Ops.RESULT and src[0].op is Ops.ATOMIC
+    return plain_update(node, *src[0].src) if is_result else None
 
 
 def _require(condition: bool) -> None:
@@ -66,16 +82,16 @@ def _require(condition: bool) -> None:
 class _Raising:
     """A value in a loop becomes a tensor with an axis for each range around it, or with none."""
 
-    def __init__(self, call: UOp, context: PassContext) -> None:
-        kernel = call.arg.kernel
+    def __init__(self, call: UOp, equal: set[frozenset[UOp]], context: PassContext) -> None:
+        kernel, self.equal = call.arg.kernel, equal
         nodes = kernel.toposort()
-        _require(not any(x.op in (Ops.WHILE, Ops.ATOMIC, Ops.ALLOC, Ops.STAGE) for x in nodes))
+        _require(not any(x.op in (Ops.WHILE, Ops.ALLOC, Ops.STAGE) for x in nodes))
         _require(all(x.dtype.is_memory for x in nodes if x.op is Ops.CARRY))
         self.buffers = call.src[: kernel.arg.buffers]
         scalars = dict(zip(kernel.arg.scalars, call.src[len(self.buffers) :], strict=True))
         _require(all(map(is_known_at_launch, scalars.values())))
         given = {x: scalars[x.arg.name] for x in nodes if x.op is Ops.VARIABLE}
-        self.kernel = simplify(substitute(move_guards(kernel, context), given))
+        self.kernel = simplify(substitute(transform(move_guards(kernel, context), _plainly), given))
         self.nodes = self.kernel.toposort()
         self.paths = {
             scope: tuple(x for x in (*path, scope) if x.op is Ops.RANGE)
@@ -151,8 +167,10 @@ class _Raising:
     def _version(self, node: UOp) -> _Contents:
         op = node.op
         if op is Ops.PARAM:
-            _require(self.buffers[node.arg].dtype is node.dtype.scalar)
-            return _Contents(self.buffers[node.arg])
+            buffer, size = self.buffers[node.arg], node.src[0]
+            _require(buffer.dtype is node.dtype.scalar)
+            is_whole = frozenset([size, as_node(buffer.shape[0])]) in self.equal
+            return _Contents(tensors.reshape(buffer, [as_dim(size)]) if is_whole else buffer)
         if op is Ops.AFTER or op is Ops.ASSERT:
             _require(op is Ops.AFTER or node.src[1] is TRUE)
             return self.versions[node.src[0]]
