@@ -53,3 +53,17 @@ def bench(session: nox.Session) -> None:
     # A limit on OpenBLAS would slow NumPy, and flatter uop.
     unset = dict.fromkeys(name for name in os.environ if name.startswith("OPENBLAS_"))
     session.run("python", "benchmarks/run.py", *session.posargs, env=unset)
+
+
+@nox.session(default=False)
+def statements(session: nox.Session) -> None:
+    """Count what the optimiser removes from kernels, and draw docs/images/statements.png."""
+    _install(session, "plots")
+    session.run("python", "benchmarks/statements.py", *session.posargs)
+
+
+@nox.session(default=False)
+def bench_loops(session: nox.Session) -> None:
+    """Measure kernels beside Numba and Taichi. Arguments after -- go to benchmarks/loops.py."""
+    _install(session, "bench-loops")
+    session.run("python", "benchmarks/loops.py", *session.posargs)
