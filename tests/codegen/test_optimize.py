@@ -385,6 +385,17 @@ BRANCHES = [
         """,
     ),
     example(
+        "an atomic that both sides end with is lifted",
+        """
+        if n < 3:
+            out[0] += 5
+        else:
+            out[0] += n
+        ---
+        out[0] += 5 if n < 3 else n
+        """,
+    ),
+    example(
         "a branch that is left empty is removed",
         """
         if n < 3:
@@ -536,12 +547,145 @@ LOOPS = [
     ),
 ]
 
+LIMITS = [
+    example(
+        "a store does not pass a branch that loads its memory",
+        """
+        x = 0
+        if n < 3:
+            x = a[n % 2]
+        a[0] = 9
+        if n < 3:
+            out[0] = a[n % 3] + x
+        ---
+        if n < 3:
+            v0 = a[n % 2]
+            v1 = v0
+        else:
+            v1 = 0
+        a[0] = 9
+        if n < 3:
+            v2 = a[n % 3]
+            out[0] = v1 + v2
+        """,
+    ),
+    example(
+        "a store is not lifted above a load that comes before it",
+        """
+        if n < 3:
+            out[0] = a[n % 2]
+            a[0] = 9
+        else:
+            out[1] = a[n % 3]
+            a[0] = 9
+        ---
+        if n < 3:
+            v0 = a[n % 2]
+            out[0] = v0
+        else:
+            v1 = a[n % 3]
+            out[1] = v1
+        a[0] = 9
+        """,
+    ),
+    example(
+        "a free loop is given nothing to carry",
+        """
+        a[0] = 0
+        for i in free(n):
+            a[0] = 1
+        out[0] = a[0]
+        ---
+        a[0] = 0
+        for i0 in range(n):
+            a[0] = 1
+        v0 = a[0]
+        out[0] = v0
+        """,
+    ),
+    example(
+        "an invariant test still decides whether its loop starts",
+        """
+        k = 0
+        while 7 < n:
+            k += 1
+            out[checked(k, 8, 1)] = 1
+        ---
+        v0, v1 = 0, 7 < n
+        while v1:
+            assert -2 < v0 and v0 < 7, 1
+            out[v0 + 1] = 1
+            v0, v1 = v0 + 1, 7 < n
+        """,
+    ),
+    example(
+        "a loop that may end early fills nothing",
+        """
+        for i in range(8):
+            a[i] = 7
+            if n < i:
+                break
+        out[0] = a[7]
+        ---
+        v0 = True
+        for i0 in range(8) while v0:
+            a[i0] = 7
+            v0 = i0 <= n
+        v1 = a[7]
+        out[0] = v1
+        """,
+    ),
+    example(
+        "a position that the algebra rewrites still waits for its check",
+        """
+        out[0] = a[checked(n, 8, 1) * 2 - n]
+        ---
+        assert n < 8, 1
+        v0 = a[n]
+        out[0] = v0
+        """,
+    ),
+    example(
+        "a reduction keeps its form",
+        """
+        product = 1
+        for i in free(3):
+            product = product * a[i] * (i + 1)
+        out[0] = product
+        ---
+        v0 = 1
+        for i0 in range(3):
+            v1 = a[i0]
+            v0 = v0 * v1 * (i0 + 1)
+        out[0] = v0
+        """,
+    ),
+    example(
+        "a reduction is not sent through a branch",
+        """
+        total = 0
+        for i in free(8):
+            for j in free(n % 2):
+                total += i
+        out[0] = total
+        ---
+        v0 = 0
+        for i0 in range(8):
+            v1 = v0
+            for i1 in range(n % 2):
+                v1 = v1 + i0
+            v0 = v1
+        out[0] = v0
+        """,
+    ),
+]
+
 
 @pytest.mark.parametrize(("before", "after"), GIVEN_BY_THE_IR)
 def test_with_no_pass(before, after):
     check(before, after, lambda kernel: kernel)
 
 
-@pytest.mark.parametrize(("before", "after"), [*ARITHMETIC, *MEMORY, *BRANCHES, *LOOPS])
+@pytest.mark.parametrize(("before", "after"), [*ARITHMETIC, *MEMORY, *BRANCHES, *LOOPS, *LIMITS])
 def test_after_optimizing(before, after):
     check(before, after, optimize)

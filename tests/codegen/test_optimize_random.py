@@ -62,6 +62,15 @@ def test_a_load_stays_behind_a_check_that_its_version_waits_for():
     assert arrays[2].tolist() == [1]
 
 
+def test_a_gated_store_does_not_make_an_earlier_one_dead():
+    one = UOp.const(1, dtypes.int64)
+    first = loops.store(loops.param(0, dtypes.int64, 1), 0, one)
+    kernel = UOp.sink(loops.store(first, 0, one + 1, n < 3), arg=Signature("gated", 1, ("n",)))
+    out = np.zeros(1, np.int64)
+    run_kernel(optimize(kernel), [out], [5])
+    assert out.tolist() == [1]
+
+
 def test_a_long_run_of_branches_on_one_condition_becomes_one():
     version = loops.param(0, dtypes.int64, 300)
     for position in range(300):

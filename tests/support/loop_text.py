@@ -19,7 +19,7 @@ class _Printer:
         self.arrays, self.names, self.lines = arrays, {}, []
 
     def name(self, node, prefix="v"):
-        count = sum(name.startswith(prefix) for name in self.names.values())
+        count = sum(name.startswith(prefix) for name in set(self.names.values()))
         return self.names.setdefault(node, f"{prefix}{count}")
 
     def text(self, root):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from uop.ir import AxisKind, Ops, UOp
+from uop_codegen.loops import SCHEDULED
 from uop_codegen.optimize.scalars import Scalars
 from uop_codegen.optimize.sweep import sweep
 from uop_codegen.optimize.unused import remove_unused
@@ -21,11 +22,12 @@ __all__ = ["optimize"]
 MAX_ROUNDS = 5
 
 
-def optimize(kernel: UOp, _: PassContext | None = None) -> UOp:
-    if kernel.tag == "scheduled" or any(map(_is_scheduled, kernel.toposort())):
+def optimize(kernel: UOp, context: PassContext | None = None) -> UOp:
+    """The same for every device, so it needs no `context`."""
+    if kernel.tag == SCHEDULED or any(map(_is_scheduled, kernel.toposort())):
         return kernel
     scalars = Scalars()
-    for _round in range(MAX_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         before, kernel = kernel, remove_unused(sweep(kernel, scalars))
         if kernel is before:
             break

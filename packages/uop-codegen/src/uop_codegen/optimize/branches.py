@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from uop.ir import Group, Ops, UOp, loops
 from uop.ir.blocks import Block, Statement
@@ -19,6 +20,15 @@ _CHEAP = Group.ELEMENTWISE - Group.TRANSCENDENTAL - Group.DIVISION - {Ops.SQRT, 
 
 Pair = tuple[UOp, UOp]
 """A value at the end of each side."""
+
+
+class _Write(NamedTuple):
+    """What both sides do to one address."""
+
+    position: UOp
+    values: Pair
+    op: Ops | None
+    """An atomic's op, or `None` for a store."""
 
 
 def rebuild_branches(translation: Translation, statements: Sequence[Statement]) -> Task[None]:
@@ -101,12 +111,12 @@ class _Join:
 
     def finish(self, values: Sequence[Pair], memories: Sequence[UOp]) -> list[UOp]:
         builder, frame = self.builder, self.builder.frame
-        stores = {memory: self._take_common_end(memory) for memory in memories}
+        writes = {memory: self._take_common_end(memory) for memory in memories}
         versions = {
             memory: (self.yes.version(memory), self.no.version(memory)) for memory in memories
         }
         elements = {memory: self._known_on_both_sides(memory) for memory in memories}
-        needed = [*values, *(pair for taken in stores.values() for _, pair in taken)]
+        needed = [*values, *(write.values for taken in writes.values() for write in taken)]
         spare = [pair for known in elements.values() for pair in known.values()]
         joined = self._join(list(versions.values()), needed, spare)
 
@@ -118,31 +128,38 @@ class _Join:
                 {address: joined[pair] for address, pair in elements[memory].items()},
                 fill if fill is self.no.known(memory).fill else None,
             )
-        for memory, taken in stores.items():
-            for address, pair in reversed(taken):
-                builder.write(memory, builder.guarded(address), joined[pair])
+        for memory, taken in writes.items():
+            for position, pair, op in reversed(taken):
+                if op is None:
+                    builder.write(memory, builder.guarded(position), joined[pair])
+                else:
+                    builder.atomic(memory, builder.guarded(position), joined[pair], op)
         return [joined[pair] for pair in values]
 
-    def _take_common_end(self, memory: UOp) -> list[tuple[UOp, Pair]]:
-        """Undo the last stores while both sides have one at the same address, and list them."""
-        taken: list[tuple[UOp, Pair]] = []
+    def _take_common_end(self, memory: UOp) -> list[_Write]:
+        """Undo the last writes while they are of one kind and at one address, and list them."""
+        taken: list[_Write] = []
         while True:
-            yes, no = self.yes.version(memory), self.no.version(memory)
-            if yes is no or not (self._is_unread_store(yes) and self._is_unread_store(no)):
+            yes, no = self._last_write(self.yes, memory), self._last_write(self.no, memory)
+            if yes is None or no is None or yes.arg is not no.arg:
                 return taken
             address = self.builder.scalars.address(yes.src[1])
-            is_in_sides = self.scopes[0] in yes.scopes and self.scopes[1] in no.scopes
-            if not is_in_sides or address is not self.builder.scalars.address(no.src[1]):
+            if address is not self.builder.scalars.address(no.src[1]):
                 return taken
-            taken.append((address, (yes.src[2], no.src[2])))
-            self.yes.versions[memory], self.no.versions[memory] = (
-                plain(yes.src[0]),
-                plain(no.src[0]),
-            )
+            as_written = plain(yes.src[1])
+            position = as_written if as_written is plain(no.src[1]) else address
+            taken.append(_Write(position, (yes.src[2], no.src[2]), yes.arg))
+            self.yes.versions[memory] = plain(yes.src[0])
+            self.no.versions[memory] = plain(no.src[0])
 
-    def _is_unread_store(self, version: UOp) -> bool:
-        is_store = version.op is Ops.STORE and version.src[3] is TRUE
-        return is_store and version not in self.builder.loaded
+    def _last_write(self, side: Frame, memory: UOp) -> UOp | None:
+        """The ungated store or the atomic that ends a side, if nothing there sees its effect."""
+        version = side.version(memory)
+        if side.scope not in version.scopes or version in self.builder.observed:
+            return None
+        if version.op is Ops.RESULT and version.src[0].op is Ops.ATOMIC:
+            return version.src[0]
+        return version if version.op is Ops.STORE and version.src[3] is TRUE else None
 
     def _known_on_both_sides(self, memory: UOp) -> dict[UOp, Pair]:
         others = self.no.known(memory).elements

@@ -59,8 +59,8 @@ class Builder:
         self.scalars, self._statuses = scalars, statuses
         self.frames = [Frame(loops.new_scope())]
         """From the outermost, which is the kernel's own and whose scope no node names."""
-        self.loaded: set[UOp] = set()
-        """The versions that a load reads."""
+        self.observed: set[UOp] = set()
+        """The versions that are loaded or waited for, or whose atomic has its old element used."""
         self.partials: set[UOp] = set()
         """The unfinished values of reductions, which must keep their form and their one use."""
         # What all the open frames know together, so that a look-up takes one step at any depth.
@@ -151,9 +151,9 @@ class Builder:
         scopes = [x.scope for x in self.frames[1:] if not (x.is_loop and x.scope in needed)]
         return loops.after(version, *scopes) if scopes else version
 
-    def guarded(self, address: UOp) -> UOp:
-        """An address that was safe earlier on this path, as a position after all checks so far."""
-        return after_checks(address, [self.frame.version(status) for status in self._statuses])
+    def guarded(self, position: UOp) -> UOp:
+        """A position that was safe earlier on this path, after all the checks so far."""
+        return after_checks(position, [self.frame.version(status) for status in self._statuses])
 
     def load(self, memory: UOp, position: UOp, gate: UOp = TRUE) -> UOp:
         address, contents = self.scalars.address(position), self.frame.known(memory)
@@ -164,7 +164,7 @@ class Builder:
             return known if gate is TRUE else self.arithmetic(gate.where(known, zero))
         leaving = self._loops_to_leave(memory, position, gate)
         value = loops.load(self.pinned(memory, position, gate, leaving=leaving), position, gate)
-        self.loaded.add(plain(value.src[0]))
+        self.observed.add(plain(value.src[0]))
         if gate is TRUE:
             self.frame.contents[memory] = contents.knowing(address, value)
         return value

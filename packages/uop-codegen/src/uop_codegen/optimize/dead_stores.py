@@ -56,8 +56,9 @@ def _overwritten(nodes: Sequence[UOp], scalars: Scalars) -> Iterator[UOp]:
                 if result.dtype.is_memory:
                     pass_back(yes, later := unread(result))
                     pass_back(no, later)
-        elif node.op is not Ops.AFTER:
-            for source in node.src:
+        else:
+            # A version that is waited for is as good as read.
+            for source in node.src[1:] if node.op is Ops.AFTER else node.src:
                 if source.dtype.is_memory:
                     pass_back(source, _NONE)
 

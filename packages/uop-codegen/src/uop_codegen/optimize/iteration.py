@@ -11,14 +11,14 @@ from uop.ir import AxisKind, Ops, UOp, loops
 from uop.ir.blocks import Statement
 from uop.ir.loops import FALSE, TRUE, Loop
 from uop_codegen.optimize.branches import build_branch
-from uop_codegen.optimize.contents import UNKNOWN, Contents
+from uop_codegen.optimize.contents import Contents
 from uop_codegen.optimize.scalars import may_overlap, plain
 from uop_codegen.optimize.translation import Task, Translation
 
 
 def rebuild_loop(translation: Translation, statement: Statement) -> Task[None]:
     loop = _Rebuilder(translation, statement)
-    entered = translation.builder.decide(loop.entered)
+    entered = translation.builder.decide(plain(loop.entered))
     # A reduction cannot pass through a branch.
     may_branch = translation.builder.partials.isdisjoint(loop.initial)
     if entered is FALSE or (loop.ends_at_once and (entered is TRUE or may_branch)):
@@ -65,6 +65,7 @@ class _Rebuilder:
         translation, builder, old = self.translation, self.builder, self.old
         writes = translation.survey.accesses(self.statement).writes
         slots = self._carry_slots(writes)
+        # A slot that is no longer needed holds a constant until unused slots are removed.
         carries = [slots.get(x, loops.carry(self.scope, FALSE, x.arg)) for x in old.carries]
         memories = {translation.survey.memories[x]: slots[x] for x in slots if x.dtype.is_memory}
         running = slots.get(old.running, TRUE)
@@ -87,16 +88,13 @@ class _Rebuilder:
             updates = [self._update(x) if x in slots else FALSE for x in old.carries]
             updates += [builder.load(memory, builder.guarded(a)) for memory, a in elements.values()]
 
-        results = loops.results(
-            self._held_in_place(Loop(self.scope, running, (*carries,), (*updates,)))
-        )
+        loop = Loop(self.scope, running, tuple(carries), tuple(updates))
+        results = loops.results(self._held_in_place(loop))
         self._know(kept, elements, results)
         for memory, carry in memories.items():
             builder.frame.versions[memory] = results[carry.arg]
-            if (
-                running is TRUE
-                and (fill := self._fill(memory, carry, updates[carry.arg])) is not None
-            ):
+            fill = self._fill(memory, carry, updates[carry.arg]) if running is TRUE else None
+            if fill is not None:
                 builder.frame.contents[memory] = Contents.filled(fill, memory.src[0])
         builder.partials.update(results[x.arg] for x in carries if x.src[1] in builder.partials)
         return self._values(slots, results)
@@ -137,7 +135,7 @@ class _Rebuilder:
         """Of the known elements, those that the loop leaves alone, and those that it can carry."""
         kept: dict[UOp, UOp] = {}
         updated: dict[UOp, UOp] = {}
-        known = self.builder.frame.contents.get(memory, UNKNOWN).elements
+        known = self.builder.frame.known(memory).elements
         if not known or any(write.op is Ops.ASSERT for write in writes):
             return kept, updated
         future = self.translation.scalars.future_address
@@ -168,10 +166,13 @@ class _Rebuilder:
 
     def _fill(self, memory: UOp, carry: UOp, update: UOp) -> UOp | None:
         """The value, if all that the loop does to a memory is to store one at every position."""
-        if update.op is not Ops.STORE or self.scope.src != memory.src[:1]:
+        canonical = self.translation.scalars.address
+        if update.op is not Ops.STORE or self.scope.op is not Ops.RANGE:
+            return None
+        if canonical(self.scope.src[0]) is not canonical(memory.src[0]):
             return None
         version, position, value, gate = update.src
-        is_everywhere = gate is TRUE and self.translation.scalars.address(position) is self.scope
+        is_everywhere = gate is TRUE and canonical(position) is self.scope
         is_uniform = plain(version) is carry and self.scope not in value.scopes
         return value if is_everywhere and is_uniform else None
 

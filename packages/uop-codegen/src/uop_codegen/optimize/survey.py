@@ -15,6 +15,7 @@ from uop_codegen.optimize.scalars import Scalars, unscoped
 
 class Survey:
     def __init__(self, nodes: Sequence[UOp], scalars: Scalars) -> None:
+        self.nodes = set(nodes)
         yielded = [x for node in nodes if node.op in Group.CONTROL for x in results(node)]
         self.memories = memories_of([*nodes, *yielded])
         """The `PARAM` or `ALLOC` of each version, even one that nothing uses."""

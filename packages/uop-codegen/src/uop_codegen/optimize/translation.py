@@ -86,12 +86,13 @@ class Translation:
 
     def _allocate(self, old: UOp) -> None:
         frame = self.builder.frame
-        frame.versions[old] = old.replace(src=(old.src[0], *self.builder.open_scopes()))
+        frame.versions[old] = old.replace(src=(self.value(old.src[0]), *self.builder.open_scopes()))
         self.bind([old], [])
 
     def _wait(self, old: UOp) -> None:
         """Only checks are kept. The builder holds to their scopes the nodes that need it."""
         versions = [self.new[unscoped(x)] for x in old.src[1:] if x.dtype.is_memory]
+        self.builder.observed.update(map(plain, versions))
         if old.dtype.is_memory:
             frame, memory = self.builder.frame, self.survey.memories[old]
             frame.versions[memory] = after_checks(frame.version(memory), versions)
@@ -114,7 +115,10 @@ class Translation:
     def _atomic(self, old: UOp) -> None:
         memory, position, value = self._operands(old)
         element = self.builder.atomic(memory, position, value, old.arg)
-        self.bind(loops.atomic(old.src[0], old.src[1], old.src[2], old.arg), [element])
+        results = loops.atomic(old.src[0], old.src[1], old.src[2], old.arg)
+        self.bind(results, [element])
+        if results[1] in self.survey.nodes:
+            self.builder.observed.add(self.new[results[0]])
 
     def _check(self, old: UOp) -> None:
         status, condition = self._operands(old)
