@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Hashable
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,20 @@ _TRUSTED_MODULES = ("math", "numpy", "uop")
 """Nobody rebinds their attributes, and every guard costs time at each call."""
 
 
-def snapshot(value: object) -> Hashable:
+def snapshot(value: Any) -> Hashable:
     """Equal only for values that compile alike. It tells 0.0 from -0.0, and 1 from True."""
-    if type(value) in (int, bool, str):
-        return type(value), value
-    if isinstance(value, np.ndarray | np.generic):
-        return type(value).__name__, value.dtype.name, value.dtype.str, value.shape, value.tobytes()
-    if isinstance(value, float):
-        return value.hex()
-    if isinstance(value, tuple | list):
-        return type(value), *map(snapshot, value)
-    if isinstance(value, dict):
-        return dict, *map(snapshot, value.items())
-    return value if isinstance(value, int | np.dtype | range) else _Identity(value)
+    kind = type(value)  # Not `isinstance`, which the symbols of a trace answer as numbers.
+    if issubclass(kind, np.ndarray | np.generic):
+        return kind.__name__, value.dtype.name, value.dtype.str, value.shape, value.tobytes()
+    if issubclass(kind, int | str | np.dtype | range | NoneType):
+        return kind.__name__, value
+    if issubclass(kind, float):
+        return str(value.hex())
+    if kind is MethodType:
+        return _Identity(value.__self__), _Identity(value.__func__)
+    if kind in (tuple, list, dict):
+        return kind.__name__, *map(snapshot, value.items() if kind is dict else value)
+    return _Identity(value)
 
 
 class _Identity:
@@ -82,15 +83,12 @@ class Captures:
             self._contents.append((container, snapshot(container)))
 
     def are_current(self) -> bool:
-        for namespace, name, value in self._globals:
-            if namespace.get(name, MISSING) is not value and _differ(namespace.get(name), value):
+        for namespace, name, then in self._globals:
+            now = namespace.get(name, MISSING)
+            if now is not then and snapshot(now) != snapshot(then):
                 return False
-        for owner, name, value in self._attributes:
-            if (now := getattr(owner, name, MISSING)) is not value and _differ(now, value):
+        for owner, name, then in self._attributes:
+            now = getattr(owner, name, MISSING)
+            if now is not then and snapshot(now) != snapshot(then):
                 return False
         return not self._contents or all(snapshot(x) == then for x, then in self._contents)
-
-
-def _differ(a: object, b: object) -> bool:
-    """Another container differs even if it is equal, since only the old one is watched."""
-    return not isinstance(a, int | float | np.generic) or snapshot(a) != snapshot(b)

@@ -29,6 +29,7 @@ from uop_kernel.translate.builder import Settings
 
 _MAX_REMEMBERED = 512
 """Launchers, and kinds of arguments, that one kernel keeps."""
+_NUMBER_TYPES = frozenset({bool, float, *(dtype.numpy.type for dtype in dtypes.TENSOR_DTYPES)})
 
 
 class Kernel:
@@ -56,8 +57,12 @@ class Kernel:
             kind = type(value)
             if kind is np.ndarray:
                 key += (value.dtype, value.shape, value.strides, value.flags.num)
+            elif kind is int:
+                key.append(0 <= value <= NARROW)
+            elif kind in _NUMBER_TYPES or issubclass(kind, np.ndarray):
+                key.append(kind)
             else:
-                key.append(0 <= value <= NARROW if kind is int else kind)
+                key.append(snapshot(value))
         for position in self._constants:
             key.append(snapshot(args[position]))
         launcher = self._launchers.get(layouts := tuple(key))

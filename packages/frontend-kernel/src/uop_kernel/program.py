@@ -18,11 +18,11 @@ from uop.errors import CompileError
 from uop.ir import Dim, Math, Signature, UOp, loops, tensors
 from uop_kernel.captures import Captures
 from uop_kernel.definition import Definition
-from uop_kernel.library.printing import LOG, LOG_WORDS
+from uop_kernel.library.printing import LOG_WORDS
 from uop_kernel.source import RefusalError
 from uop_kernel.specialisation import NARROW, WIDE, ArrayKind, Kind, Measure, ScalarKind
 from uop_kernel.translate import arrays
-from uop_kernel.translate.builder import MAX_UNROLLED, STATUS, Builder, Check
+from uop_kernel.translate.builder import LOG, MAX_UNROLLED, STATUS, Builder, Check
 from uop_kernel.translate.facts import Facts, RestartError, Topic
 from uop_kernel.translate.finishing import finish
 from uop_kernel.translate.functions import Call

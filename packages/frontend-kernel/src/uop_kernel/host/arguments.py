@@ -16,11 +16,10 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from uop import dtypes
-from uop_kernel.annotations import Const
 from uop_kernel.definition import Definition
 from uop_kernel.parameters import FindProgram, compiled_sizes, parameters_of
 from uop_kernel.program import Program
-from uop_kernel.specialisation import NARROW, ArrayKind, ConstantKind, Kind, Measure
+from uop_kernel.specialisation import NARROW, ArrayKind, Kind, Measure
 
 Array = NDArray[Any]
 
@@ -62,11 +61,7 @@ class HostArguments:
             if parameter.takes_as_array(value):
                 self._add_array(position, value)
                 continue
-            kind = self.kinds[position] = parameter.kind_of(value)
-            if isinstance(kind, ConstantKind) and value is not None:
-                self.is_plain &= isinstance(parameter.annotation, Const)
-            elif type(value) is not int and getattr(kind, "is_natural", False):
-                self.is_plain = False
+            self.kinds[position] = parameter.kind_of(value)
         self.program = self._find([[position] for position in self._given], find)
         self._written = self.program.written
         for position in self._written:

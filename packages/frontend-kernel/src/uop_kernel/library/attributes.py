@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
 
 from uop.ir import UOp, tensors
+from uop.ir.node import as_node
+from uop_kernel.library.elementary import where
 from uop_kernel.library.rules import METHODS, Rule, stands_for
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays, indexing, regions
 from uop_kernel.translate.builder import Builder
-from uop_kernel.translate.values import Value, View, describe, integer, is_scalar
+from uop_kernel.translate.values import Number, Value, View, describe, integer, is_scalar
 
 
 def attribute(builder: Builder, owner: Value, name: str) -> Value:
@@ -42,10 +44,7 @@ def item(builder: Builder, owner: Value, key: Value) -> Value:
     if isinstance(owner, tuple) and is_scalar(key):
         key = indexing.as_integer(builder, key, "an index")
         if isinstance(key, UOp):
-            builder.fix(key)
-            position, _ = indexing.checked_index(builder, key, len(owner))
-            assert isinstance(position, UOp)
-            return reduce(partial(_pick, builder, position), enumerate(owner), (*owner, 0)[0])
+            return _pick(builder, owner, key)
     try:
         return owner[key]
     except (TypeError, LookupError) as error:
@@ -55,5 +54,19 @@ def item(builder: Builder, owner: Value, key: Value) -> Value:
         ) from None
 
 
-def _pick(builder: Builder, position: UOp, other: Value, entry: tuple[int, Value]) -> Value:
-    return regions.choose(builder, position.eq(entry[0]), lambda: entry[1], lambda: other)
+def _pick(builder: Builder, items: tuple[Value, ...], index: UOp) -> Value:
+    are_numbers = all(map(is_scalar, items))
+    if not are_numbers:
+        builder.fix(index)  # Unlike numbers, such items may have no common form.
+    position = as_node(indexing.checked_index(builder, index, len(items))[0])
+    chosen = items[0] if items else 0
+    for number, item in enumerate(items[1:], 1):
+        if are_numbers:
+            chosen = where(builder, Number(position.eq(number)), item, chosen)
+        else:
+            chosen = regions.choose(builder, position.eq(number), _given(item), _given(chosen))
+    return chosen
+
+
+def _given(value: Value) -> Callable[[], Value]:
+    return lambda: value

@@ -104,11 +104,9 @@ def _pow(builder: Builder, x: Value, y: Value, /) -> Value:
     return builder.scalars.binary(Ops.POW, base, y)
 
 
-@stands_for(math.fmod)
+@stands_for(math.fmod, np.fmod)
 def _fmod(builder: Builder, x: Value, y: Value, /) -> Value:
-    return on_floats(
-        builder, _native(Ops.REM), "fmod", as_scalar(builder, x), as_scalar(builder, y)
-    )
+    return arrays.elementwise(builder, partial(on_floats, builder, _native(Ops.REM), "fmod"), x, y)
 
 
 def _rounded(op: Ops, builder: Builder, x: Value, /) -> Value:

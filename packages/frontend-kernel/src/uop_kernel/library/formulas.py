@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from uop.ir import Ops, UOp
-from uop_kernel.translate.scalars import copy_sign
+from uop_kernel.translate.scalars import copy_sign, sign_bit
 
 _TAN_OF_EIGHTH = math.sqrt(2) - 1
 
@@ -24,6 +24,11 @@ def _exp(x: UOp) -> UOp:
 
 def _log(x: UOp) -> UOp:
     return x.apply(Ops.LOG, x)
+
+
+def _magnitude(x: UOp) -> UOp:
+    """`abs`, but with a slope at 0, for odd functions that put the sign back."""
+    return sign_bit(x).where(-x, x)
 
 
 def log1p(x: UOp) -> UOp:
@@ -46,9 +51,9 @@ def _half_exp(size: UOp) -> UOp:
 
 
 def sinh(x: UOp) -> UOp:
-    grown = expm1(abs(x))
+    grown = expm1(_magnitude(x))
     small = (grown + grown / (grown + 1.0)) * 0.5
-    return copy_sign((abs(x) < 20.0).where(small, _half_exp(abs(x))), x)
+    return copy_sign((_magnitude(x) < 20.0).where(small, _half_exp(_magnitude(x))), x)
 
 
 def cosh(x: UOp) -> UOp:
@@ -57,7 +62,7 @@ def cosh(x: UOp) -> UOp:
 
 
 def asinh(x: UOp) -> UOp:
-    size = abs(x)
+    size = _magnitude(x)
     small = log1p(size + size * size / (1.0 + sqrt(size * size + 1.0)))
     return copy_sign((size < 2.0**28).where(small, _log(size) + math.log(2)), x)
 
@@ -68,14 +73,17 @@ def acosh(x: UOp) -> UOp:
 
 
 def atanh(x: UOp) -> UOp:
-    size = abs(x)
+    size = _magnitude(x)
     return copy_sign(log1p((size + size) / (1.0 - size)) * 0.5, x)
 
 
 def atan2(y: UOp, x: UOp) -> UOp:
     """The angle is brought within an eighth of a half turn, where the series converges fast."""
-    low, high = abs(x).minimum(abs(y)), abs(x).maximum(abs(y))
-    ratio = high.eq(0.0).where(0.0, low.eq(high).where(1.0, low / high))
+    run, rise = _magnitude(x), _magnitude(y)
+    is_steep = rise > run
+    low, high = is_steep.where(run, rise), is_steep.where(rise, run)
+    ratio = (low.eq(math.inf) & high.eq(math.inf)).where(1.0, low / high)
+    ratio = (low.eq(0.0) & high.eq(0.0)).where(0.0, ratio)
     is_far = ratio > _TAN_OF_EIGHTH
     t = is_far.where((ratio - 1.0) / (ratio + 1.0), ratio)
     terms = 21 if x.dtype.bits == 64 else 9
@@ -84,9 +92,8 @@ def atan2(y: UOp, x: UOp) -> UOp:
         series = series * (t * t) + (-1) ** n / (2 * n + 1)
     angle = t + t * (t * t * series)
     angle = is_far.where(angle + math.pi / 4, angle)
-    angle = (abs(y) > abs(x)).where(math.pi / 2 - angle, angle)
-    is_left = copy_sign(UOp.const(1.0, x.dtype), x) < 0.0
-    return copy_sign(is_left.where(math.pi - angle, angle), y)
+    angle = is_steep.where(math.pi / 2 - angle, angle)
+    return copy_sign(sign_bit(x).where(math.pi - angle, angle), y)
 
 
 def hypot(x: UOp, y: UOp) -> UOp:

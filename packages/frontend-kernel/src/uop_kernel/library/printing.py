@@ -20,10 +20,9 @@ from uop.ir import Ops, UOp, loops
 from uop_kernel.library.rules import stands_for
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
-from uop_kernel.translate.builder import Builder
+from uop_kernel.translate.builder import LOG, Builder
 from uop_kernel.translate.values import Number, ScalarType, Value, View
 
-LOG = "log"
 LOG_WORDS = 1 << 17
 
 
@@ -70,9 +69,8 @@ def _print(
     builder.prints.append(text)
     words.insert(0, UOp.const(len(builder.prints), dtypes.int64))
     log = builder.own_buffer(LOG, dtypes.int64, LOG_WORDS)
-    version, used = loops.atomic(
-        builder.version(log), 0, UOp.const(len(words), dtypes.int64), Ops.ADD
-    )
+    counter, count = builder.after_checks(UOp.const(0)), UOp.const(len(words), dtypes.int64)
+    version, used = loops.atomic(builder.version(log), counter, count, Ops.ADD)
     start = used.cast(dtypes.index) + 1
     for position, word in enumerate(words):
         version = loops.store(version, start + position, word, start + len(words) < LOG_WORDS)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from uop import dtypes
@@ -30,6 +31,8 @@ from uop_kernel.translate.values import (
 
 MAX_SCALARISED = 16
 """The most elements of a new array that are kept out of memory."""
+_MAX_ELEMENTS = 2**48
+_AT_LAUNCH = Group.ELEMENTWISE | {Ops.CONST, Ops.VARIABLE}
 
 
 class Elements(NamedTuple):
@@ -87,14 +90,16 @@ def new_array(builder: Builder, dtype: DType, shape: tuple[Dim, ...], fill: Valu
         builder.constants(
             shape,
             "the size of a new array must be known when the kernel starts",
-            "Compute it from shapes and scalar arguments, or use the largest size that it can have.",
+            "Compute it from shapes and scalar arguments, or use a size that is always enough.",
         )
     key = builder.new_key()
     is_in_loop = any(scope.site is not None for scope in builder.scopes)
     if builder.facts.get(Topic.RETURNED, key) and not is_in_loop:
         place = builder.add_buffer(key, dtype, size)
     else:
-        place = builder.add_place(key, dtype, loops.alloc(dtype, size, *builder.open_scopes))
+        memory = loops.alloc(dtype, size, *builder.open_scopes)
+        fits = _check_total_size(builder, shape)
+        place = builder.add_place(key, dtype, memory if fits is None else loops.after(memory, fits))
     if fill is not None:
         node = builder.scalars.node(fill, dtype)
         fill_with(builder, View(place, (size,), (1,)), lambda at: node)
@@ -107,9 +112,17 @@ def at_least_zero(size: Dim) -> Dim:
     return size if size.bounds.low >= 0 else size.maximum(0)
 
 
+def _check_total_size(builder: Builder, shape: tuple[Dim, ...]) -> UOp | None:
+    """In floats, since the product of the sizes could wrap to a number that can be allocated."""
+    if math.prod(as_node(size).bounds.high for size in shape) <= _MAX_ELEMENTS:
+        return None
+    total = reduce(UOp.__mul__, [as_node(size).cast(dtypes.float32) for size in shape])
+    return builder.check(total <= _MAX_ELEMENTS, "MemoryError", "this array is too large")
+
+
 def is_known_at_launch(dim: Dim) -> bool:
-    allowed = Group.ELEMENTWISE | {Ops.CONST, Ops.VARIABLE}
-    return all(node.op in allowed for node in as_node(dim).toposort())
+    nodes = as_node(dim).toposort(lambda node: node.op in _AT_LAUNCH)
+    return bool(nodes) and all(source.op in _AT_LAUNCH for node in nodes for source in node.src)
 
 
 def position_of(view: View, at: Sequence[Dim]) -> Dim:
@@ -132,7 +145,6 @@ def load(builder: Builder, view: View, at: Sequence[Dim] = ()) -> UOp:
     chosen = UOp.const(0, view.place.dtype)
     if isinstance(position, int):
         return contents[position] if 0 <= position < len(contents) else chosen
-    builder.fix(position)
     for candidate, element in enumerate(contents):
         chosen = position.eq(candidate).where(element, chosen) if candidate else element
     return chosen
@@ -145,7 +157,6 @@ def store(builder: Builder, view: View, at: Sequence[Dim], node: UOp) -> None:
     elif isinstance(position, int):
         contents = tuple(node if n == position else old for n, old in enumerate(contents))
     else:
-        builder.fix(position)
         contents = tuple(position.eq(n).where(node, old) for n, old in enumerate(contents))
     builder.write(view.place, contents)
 

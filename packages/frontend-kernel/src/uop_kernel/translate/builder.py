@@ -20,7 +20,7 @@ from uop_kernel.translate.values import Contents, Place, Unusable, Value
 
 MAX_UNROLLED = 64
 """The most elements that an array may have to be used as one value, and trips to be unrolled."""
-STATUS = "status"
+STATUS, LOG = "status", "log"
 _AMBIGUOUS = Unusable(
     "this array may or may not be one that has been written since, depending on the path taken",
     "Use `.copy()` where one name is given the other's array.",
@@ -180,11 +180,26 @@ class Builder:
             number = self.checks.setdefault(check, len(self.checks) + 1)
             status = self.own_buffer(STATUS, dtypes.int32, 1)
             version = self.version(status)
-            assertion = UOp(Ops.ASSERT, version.dtype, (version, condition), number)
+            tested = self._after_prints(condition)
+            assertion = UOp(Ops.ASSERT, version.dtype, (version, tested), number)
             self.write(status, assertion)
             self.state.checked[condition] = assertion
             self._assertions[assertion] = len(self._assertions)
         return self.state.checked[condition]
+
+    def _after_prints(self, condition: UOp) -> UOp:
+        """The log's count is never negative, but reading it keeps a check behind earlier prints."""
+        log = self.places.get(LOG)
+        if log is None or log not in self.state.contents:
+            return condition
+        return condition | (loops.load(self.version(log), 0) < 0)
+
+    def after_checks(self, node: UOp) -> UOp:
+        """A node, but only once every check so far has passed."""
+        status = self.places.get(STATUS)
+        if status is None or status not in self.state.contents:
+            return node
+        return loops.after(node, self.version(status))
 
     def later(self, a: UOp | None, b: UOp | None) -> UOp | None:
         """Of two assertions on the way to here, the one that follows the other."""

@@ -18,6 +18,7 @@ from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import MAX_UNROLLED, Builder
 from uop_kernel.translate.scalars import join as join_types
+from uop_kernel.translate.sequences import Items
 from uop_kernel.translate.values import (
     Number,
     ScalarType,
@@ -68,6 +69,8 @@ def form_of(builder: Builder, value: Value, depth: int) -> Form:
         return value
     if type(value) is tuple:
         return _tuple_form([form_of(builder, item, depth) for item in value])
+    if isinstance(value, Items):
+        return Unusable("a range cannot leave a branch or a loop", "Keep its bounds in variables.")
     if not isinstance(value, View):
         return FixedForm(value if isinstance(value, str) else id(value), value)
     place = value.place

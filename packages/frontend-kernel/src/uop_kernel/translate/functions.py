@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from uop.dtypes import DType
 from uop.errors import CompileError
 from uop_kernel.annotations import RETURN, Annotation, Array, Const
-from uop_kernel.captures import Captures
+from uop_kernel.captures import Captures, snapshot
 from uop_kernel.definition import Definition
 from uop_kernel.source import RefusalError, Source
 from uop_kernel.translate import arrays
@@ -35,7 +35,7 @@ _LIBRARIES = ("numpy", "scipy", "uop", "uop_tensor", "random", "statistics")
 
 
 @lru_cache(maxsize=256)
-def _helper(function: FunctionType, code: CodeType) -> Definition:
+def _helper(function: FunctionType, code: CodeType, defaults: Hashable) -> Definition:
     return Definition(function)
 
 
@@ -141,6 +141,8 @@ class Call(Loops):
                 f"cannot call `{name}`: {error}", f"It is `{name}{definition.signature}`."
             ) from None
         arguments = {}
+        if definition.source.function.__defaults__:
+            self.captures.attribute(definition.source.function, "__defaults__")
         for key, parameter in definition.signature.parameters.items():
             is_rest = parameter.kind is inspect.Parameter.VAR_POSITIONAL
             value = (
@@ -164,7 +166,7 @@ def _definition_of(function: Any) -> Definition:
         return definition
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     if isinstance(function, FunctionType) and package not in _LIBRARIES:
-        return _helper(function, function.__code__)
+        return _helper(function, function.__code__, snapshot(function.__defaults__))
     if isinstance(function, DType):
         raise RefusalError(f"`uop.{function}` cannot be called", f"Cast with `np.{function}(x)`.")
     raise RefusalError(

@@ -13,7 +13,7 @@ from uop.ir import AxisKind, Ops, UOp, loops
 from uop.ir.loops import FALSE, TRUE
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays, indexing, regions
-from uop_kernel.translate.builder import MAX_UNROLLED, STATUS, Scope
+from uop_kernel.translate.builder import MAX_UNROLLED, Scope
 from uop_kernel.translate.facts import RestartError, Topic
 from uop_kernel.translate.regions import Defined, OpenLoop, meet
 from uop_kernel.translate.scalars import ON_BOOLEANS
@@ -41,10 +41,8 @@ class Loops(Statements):
         before = builder.state.defined
         exits = self._enter(node)
         # Even a loop that touches no memory may end only because of the tests that lead to it.
-        conditions = list(builder.open_scopes)
-        if STATUS in builder.places and builder.places[STATUS] in builder.state.contents:
-            conditions.append(builder.version(builder.places[STATUS]))
-        start = loops.after(test, *conditions) if conditions else test
+        start = builder.after_checks(test)
+        start = loops.after(start, *builder.open_scopes) if builder.scopes else start
         loop = self._open(node, loops.new_scope())
         self._iteration(node, lambda: None)
         ends, builder.state.defined = builder.state.defined, builder.state.defined or before
@@ -245,7 +243,7 @@ class Loops(Statements):
             units = arrays.Elements(shape, [self._identity(op, item) for item in items])
             return arrays.from_elements(self.builder, units)
         kind = self.scalars.type_of(value)
-        return number(identity(op, kind.dtype), kind.weak)
+        return Number(identity(op, kind.dtype), kind.weak)
 
     def _terms(self, op: Ops, part: Value) -> list[tuple[Ops, UOp]]:
         """What one iteration adds to each element of a reduction, and the op that adds it."""

@@ -12,6 +12,7 @@ from uop import dtypes
 from uop.ir import Ops, UOp, loops
 from uop.ir.loops import FALSE, TRUE, Branch, Loop
 from uop_kernel.translate import forms
+from uop_kernel.translate.arrays import is_known_at_launch
 from uop_kernel.translate.builder import Builder, Scope, State
 from uop_kernel.translate.facts import Topic
 from uop_kernel.translate.forms import Form
@@ -52,7 +53,8 @@ def _set_nodes(builder: Builder, place: Place, nodes: Sequence[UOp]) -> None:
 
 def _filler(node: UOp) -> UOp:
     """Stands beside `node` on a path where its variable is not set, and so is never read."""
-    return node if node.op is Ops.CONST else UOp.const(0, node.dtype)
+    is_size = node.dtype is dtypes.index and is_known_at_launch(node)
+    return node if is_size or node.op is Ops.CONST else UOp.const(0, node.dtype)
 
 
 class Fork:
@@ -255,7 +257,8 @@ class OpenLoop:
             self._entry.variables[name] = value
 
     def result(self, carry: UOp) -> UOp:
-        return self._results[int(carry.arg)]
+        initial = carry.src[1]
+        return initial if self._updates.get(carry) is initial else self._results[int(carry.arg)]
 
     def _update_variable(self, name: str, carries: list[UOp]) -> None:
         builder, head = self._builder, self._forms[name]

@@ -229,9 +229,13 @@ def _require_bits(kind: ScalarType) -> None:
         )
 
 
+def sign_bit(x: UOp) -> UOp:
+    return x.bitcast(dtypes.signed(x.dtype.bits)) < 0
+
+
 def copy_sign(x: UOp, sign: UOp) -> UOp:
-    bits, top = dtypes.unsigned(x.dtype.bits), 1 << x.dtype.bits - 1
-    return ((x.bitcast(bits) & top - 1) | (sign.bitcast(bits) & top)).bitcast(x.dtype)
+    """By a choice, since no gradient would pass through the bits."""
+    return sign_bit(x).ne(sign_bit(sign)).where(-x, x)
 
 
 def _float_divmod(x: UOp, y: UOp) -> tuple[UOp, UOp]:
@@ -243,7 +247,8 @@ def _float_divmod(x: UOp, y: UOp) -> tuple[UOp, UOp]:
     whole = near.apply(Ops.FLOOR, near)
     whole = (near - whole > 0.5).where(whole + 1.0, whole)
     quotient = y.eq(0.0).where(x / y, copy_sign(whole, x / y))
-    return quotient, copy_sign(is_short.where(rest + y, rest), y)
+    rest = is_short.where(rest + y, rest)
+    return quotient, (y < 0.0).where(-(0.0 - rest), rest + 0.0)  # A zero takes the sign of y.
 
 
 def _float_power(x: UOp, y: UOp) -> UOp:

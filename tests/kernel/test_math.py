@@ -1,0 +1,70 @@
+"""The functions of `math` and NumPy, against NumPy's in a wider precision."""
+
+import math
+
+import numpy as np
+import pytest
+
+import uop
+from support.kernel_checks import agree
+from support.random_kernels import define
+
+UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh"
+UNARY += " asinh acosh atanh fabs degrees radians isnan isinf isfinite"
+CALLS = [f"{name}(x)" for name in UNARY.split()]
+CALLS += [f"{name}(x, y)" for name in ("atan2", "hypot", "copysign", "pow", "fmod")]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_function_is_within_a_few_units_of_the_last_place(dtype):
+    random, limits = np.random.default_rng(0), np.finfo(dtype)
+    edges = [0.0, 1.0, 88.9, 710.0, math.inf, math.nan, limits.max, limits.tiny, 1 - limits.eps]
+    edges = np.array([*edges, *(-x for x in edges)], dtype)
+    spread = random.choice([-1, 1], 4000) * 10 ** random.uniform(-12, 12, 4000)
+    plain = np.concatenate([random.uniform(-1.2, 1.2, 4000), random.uniform(-30, 30, 4000), spread])
+    x = np.concatenate([plain, np.repeat(edges, len(edges))]).astype(dtype)
+    y = np.concatenate([random.permutation(plain), np.tile(edges, len(edges))]).astype(dtype)
+    text = "def f(a, b, out):\n    for i in range(len(a)):\n        x, y = a[i], b[i]\n"
+    text += "".join(f"        out[{n}, i] = math.{call}\n" for n, call in enumerate(CALLS))
+    found = np.zeros((len(CALLS), len(x)), dtype)
+    with uop.options(verify=False):
+        uop.kernel(define(text))(x, y, found)
+    wide = {"np": np, "x": x.astype(np.longdouble), "y": y.astype(np.longdouble)}
+    for call, row in zip(CALLS, found, strict=True):
+        with np.errstate(all="ignore"):
+            expected = eval(f"np.{call}", wide).astype(dtype)
+        bounds = {"rtol": 4 * limits.eps, "atol": limits.smallest_subnormal}
+        np.testing.assert_allclose(row, expected, err_msg=call, **bounds)
+        is_zero = expected == 0
+        assert (np.signbit(row) == np.signbit(expected))[is_zero].all(), call
+
+
+def test_math_keeps_a_float_type_and_gives_nan_where_python_raises(device):
+    @uop.kernel
+    def f(x):
+        return math.sqrt(x), math.sqrt(-x), math.log(-1), min(x, math.nan), max(math.nan, 1)
+
+    root, *others = f(np.float32(2))
+    assert root == np.sqrt(np.float32(2)) and np.isnan(others).all()
+
+
+@pytest.mark.parametrize("x", [2.5, -2.5, 3.5, -0.2])
+def test_rounding_gives_integers_as_in_python(x, device):
+    def f(x):
+        rounded = math.floor(x), math.ceil(x), math.trunc(x), round(x), int(x), round(2.5)
+        return rounded, np.floor(x), divmod(x, 2), pow(x, 2), 2**-1, math.log(8 * abs(x), 3) > 3
+
+    assert {type(item) for item in agree(f, x)[0]} == {int}
+
+
+def test_random_numbers_have_their_distributions():
+    @uop.kernel(default_float=uop.float32)
+    def draw(out):
+        for i in uop.parallel(out.shape[1]):
+            out[0, i], out[1, i] = uop.random_uniform(1, i), uop.random_normal(2, i)
+
+    uniform, normal = out = np.zeros((2, 100_000))
+    draw(out)
+    assert uniform.min() >= 0 and uniform.max() < 1
+    np.testing.assert_allclose(np.quantile(uniform, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.01)
+    np.testing.assert_allclose(np.quantile(normal, [0.0228, 0.5, 0.8413]), [-2, 0, 1], atol=0.03)
