@@ -144,3 +144,19 @@ def test_an_atomic_whose_old_value_is_used_stays_atomic():
     x, out, count = np.arange(300_000), np.zeros(100_000, np.int64), np.zeros(1, np.int64)
     compact(out, count, x)
     np.testing.assert_array_equal(np.sort(out), x[::3])
+
+
+def test_an_inner_serial_loop_sums_in_a_register_unless_math_is_strict(small_cuts):
+    def forces(out, x):
+        for i in uop.parallel(x.shape[0]):
+            for j in range(x.shape[0]):
+                if i != j:
+                    out[i] += (x[j] - x[i]) * 0.1
+
+    arguments = numbers(37, 3), numbers(37, 3)
+    for math, depth in (("default", 1), ("strict", 2)):
+        lowered = Lowered(forces, *arguments, math=math)
+        stores = lowered.nodes(Ops.STORE, "resolve_atomics")
+        assert {sum(x.op is Ops.RANGE for x in store.scopes) for store in stores} == {depth}
+    assert not lowered.check(*arguments)
+    assert not Lowered(forces, *arguments).check(arguments[0] + 99, arguments[1], rtol=1e-5)

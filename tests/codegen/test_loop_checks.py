@@ -190,3 +190,30 @@ def test_a_failure_in_a_task_raises_with_the_line_and_writes_nothing_outside():
     with pytest.raises(IndexError, match=r"out\[i\] = 1"):
         fill(whole[:200_001], whole.size)
     assert not whole[200_001:].any()
+
+
+def test_iterations_outside_a_half_hoisted_check_still_run():
+    def half(out, x):
+        for i in uop.parallel(out.shape[0]):
+            total = np.int32(0)
+            for _ in range(x.shape[0]):
+                total = total * 3 + x[0]
+            assert (i < 30) & (total >= 0)
+            out[i] = total
+
+    lowered = Lowered(half, ints(9), ints(9))
+    assert lowered.in_lanes() == [True, False]
+    assert not lowered.check(ints(30), ints(5))
+    assert lowered.check(ints(31), ints(5))
+
+
+def test_a_serial_loop_reports_the_failure_of_its_earliest_iteration():
+    @uop.kernel
+    def roots(out, x):
+        for i in range(x.shape[0]):
+            assert x[i] != 7, "seven"
+            assert x[i] != 5, "five"
+            out[i] = np.sqrt(x[i])
+
+    with pytest.raises(AssertionError, match="five"):
+        roots(np.zeros(64, np.float32), np.arange(64, dtype=np.float32))

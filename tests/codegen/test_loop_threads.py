@@ -290,17 +290,37 @@ def test_a_parallel_loop_inside_a_serial_one_is_cut_at_each_step(small_cuts):
     assert not lowered.check(floats(6, 50))
 
 
-def test_each_iteration_keeps_its_own_local_array(small_cuts):
+def test_an_inner_loop_is_not_cut_apart_from_a_load_of_what_it_writes(small_cuts):
+    def normalise(x):
+        for i in uop.parallel(x.shape[0]):
+            first = x[i, 0]
+            for j in uop.parallel(x.shape[1]):
+                x[i, j] -= first + 1
+
+    def unchecked(x):
+        for i in uop.parallel(x.shape[0]):
+            first = x[i, 0]
+            for j in uop.parallel(4 * 50):
+                x[i, j] -= first + 1
+
+    assert not Lowered(normalise, floats(2, 200)).check(floats(2, 200))
+    assert not Lowered(unchecked, floats(2, 200), boundscheck=False).check(floats(2, 200))
+
+
+@pytest.mark.parametrize(("length", "in_lanes"), [(20, True), (200_000, False)])
+def test_each_lane_keeps_its_own_local_array_if_that_is_small(small_cuts, length, in_lanes):
     def reverse(out, m):
         for i in uop.parallel(m.shape[1]):
-            own = np.empty(m.shape[0], np.float32)
+            own = np.empty(length, np.float32)
             for k in range(m.shape[0]):
                 own[k] = m[k, i]
             for k in range(m.shape[0]):
                 out[k, i] = own[m.shape[0] - 1 - k] * k
 
     arguments = floats(6, 41), floats(6, 41, seed=1)
-    assert not Lowered(reverse, *arguments).check(*arguments)
+    lowered = Lowered(reverse, *arguments)
+    assert lowered.in_lanes()[0] == in_lanes
+    assert not lowered.check(*arguments)
 
 
 def test_a_tensor_kernel_keeps_the_schedule_that_it_was_given():

@@ -30,12 +30,13 @@ def shrink_the_cuts(monkeypatch):
 class Lowered:
     """A function's graph for some arguments, and that graph after each pass."""
 
-    def __init__(self, function, *arguments, math="default", **options):
+    def __init__(self, function, *arguments, math="default", boundscheck=True, **options):
         self.names = list(inspect.signature(function).parameters)
         self.options = Options(verify=True, **options)
         context = PassContext(cpu_kernels.cpu().describe(self.options), self.options)
         with uop.options(math=math):
-            self.original = self.final = uop.kernel(function).graph(*arguments)
+            kernel = uop.kernel(function, boundscheck=boundscheck)
+            self.original = self.final = kernel.graph(*arguments)
         self.after = {}
         for step in registry.get_passes(Stage.LOOPS, self.options):
             self.final = self.after[step.name] = step.run(self.final, context)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from uop import dtypes
-from uop.ir import Group, Ops, UOp
+from uop.ir import Group, Math, Ops, UOp
 from uop.ir.loops import (
     FALSE,
     TRUE,
@@ -26,6 +26,8 @@ from uop_codegen.lanes.region import Region
 from uop_codegen.loops.copies import Copy, expand_loops, initials, is_free, keep_in_order
 from uop_codegen.loops.dependence import never_collide, shared_accesses, simplify_here
 from uop_codegen.loops.reductions import Reducer
+
+_ROUNDS = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.DIV, Ops.MULADD})
 
 
 class _Cell(NamedTuple):
@@ -68,14 +70,16 @@ def differs(value: UOp, constant: UOp) -> UOp:
 
 def _accumulate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     """Reduce what goes to a fixed element in a carried value, and add that once, after the loop."""
-    if not is_free(node.src[0]):
+    if not any(map(is_free, (*around, node.src[0]))):
         return None
     region = Region(node)
+    may_reorder = is_free(region.range) or any(map(_shows_loose_math, region.nodes))
     cells = {
         access: _Cell(memory, access.src[1], Reducer(access.arg, None))
         for memory, accesses in accumulators(region).items()
         for access in accesses
         if access.src[1] not in region.home and not memory.dtype.is_half
+        if may_reorder or not memory.dtype.is_float
     }
     if not cells:
         return None
@@ -86,6 +90,11 @@ def _accumulate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
         slot = slots[cell.memory]
         values[slot] = _add_if_any(values[slot], cell, total)
     return values
+
+
+def _shows_loose_math(node: UOp) -> bool:
+    """An atomic has no math mode of its own, so only the arithmetic beside it can tell."""
+    return node.op in _ROUNDS and node.dtype.is_float and node.arg is not Math.STRICT
 
 
 def _add_if_any(version: UOp, cell: _Cell, total: UOp) -> UOp:

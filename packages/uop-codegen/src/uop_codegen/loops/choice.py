@@ -96,12 +96,15 @@ def _plan(original: Region, device: Description) -> _Plan | None:
     if not _may_run_in_lanes(original):
         return None
     region = Region(Interior(original).steady())
+    if not is_free(region.range) and _checks(region) and len(_checks(original)) > 1:
+        return None  # A later iteration's failure might be reported in place of the first.
     varying = find_varying(region, copies_control=False)
     runs = frequencies(region)
     lanes = device.vector_bytes // _usual_itemsize(region, varying, runs)
     width = min(lanes * _vectors_at_once(region, varying, device, lanes), 64)
     width = min(width, 1 << (trips_of(region.node).bit_length() - 1))
-    if width < 2:
+    local = sum(x.src[0].bounds.high * x.dtype.itemsize for x in region.nodes if x.op is Ops.ALLOC)
+    if width < 2 or width * local > device.local_memory:
         return None
     slowdown = {region.range: 1.0}
     for scope, parent in region.parent.items():
@@ -121,6 +124,10 @@ def _plan(original: Region, device: Description) -> _Plan | None:
     if total > MARGIN * trips * scalar:
         return None
     return _Plan(trips * scalar - total, {original.range: width})
+
+
+def _checks(region: Region) -> set[int]:
+    return {node.arg for node in region.nodes if node.op is Ops.ASSERT}
 
 
 def _is_addressing(node: UOp) -> bool:

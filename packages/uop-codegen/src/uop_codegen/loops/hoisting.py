@@ -29,13 +29,13 @@ class Hoisted(Assumptions):
     """What can be assumed of all iterations, or of none."""
 
     def __init__(self, region: Region) -> None:
-        self._limits: dict[tuple[int, Terms], _Limit] = {}
+        self.limits: dict[tuple[int, Terms], _Limit] = {}
         super().__init__(region)
 
     def condition(self) -> UOp:
         """Whether the assumptions hold in every iteration."""
         last = last_of(self.region.range)
-        return _all_hold([x.offset + last * max(x.step, 0) for x in self._limits.values()])
+        return _all_hold([x.offset + last * max(x.step, 0) for x in self.limits.values()])
 
     def _add_test(self, excess: Polynomial) -> bool:
         scope = self.region.range
@@ -56,9 +56,9 @@ class Hoisted(Assumptions):
 
     def _keep_tightest(self, limit: _Limit) -> None:
         key = (limit.step, terms_of(limit.offset))
-        known = self._limits.get(key)
+        known = self.limits.get(key)
         if known is None or known.offset.constant < limit.offset.constant:
-            self._limits[key] = limit
+            self.limits[key] = limit
 
 
 class Interior(Hoisted):
@@ -69,12 +69,12 @@ class Interior(Hoisted):
     def tile(self) -> Tile:
         """The iterations in which the assumptions hold. There may be none."""
         start, stop = UOp.const(0), self.region.size
-        for step, offset in self._limits.values():
+        for step, offset in self.limits.values():
             if step > 0:
                 stop = stop.minimum(_divide(-offset + step, step))
             elif step < 0 and offset.span()[1] > 0:
                 start = start.maximum(_divide(offset - step - 1, -step))
-        holds = _all_hold([x.offset for x in self._limits.values() if x.step == 0])
+        holds = _all_hold([x.offset for x in self.limits.values() if x.step == 0])
         count = (stop if start is UOp.const(0) else stop - start).maximum(0)
         return Tile(settle(start), settle(count if holds is TRUE else holds.where(count, 0)))
 

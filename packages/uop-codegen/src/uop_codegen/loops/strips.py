@@ -53,7 +53,7 @@ def _split(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     inside = [hold(x, [side]) if x.dtype.is_memory else x for x in before]
     interior = _strips(steady, reducers, inside, Tile(start, count), width, is_masked=is_masked)
     done = results(Branch(settle(count > 0), side, new_scope(), interior, tuple(before)).node())
-    if is_masked and not assumptions.decided:
+    if is_masked and not assumptions.limits:
         return done
     return Copy(region, edit=keep_in_order).loop(
         done,

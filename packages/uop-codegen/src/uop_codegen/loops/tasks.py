@@ -33,6 +33,7 @@ from uop_codegen.loops.copies import (
     sorted_scopes,
 )
 from uop_codegen.loops.costs import total_work
+from uop_codegen.loops.dependence import shared_accesses
 from uop_codegen.loops.private import PrivateCopies
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.schedule.parallel import MANY_TASKS, TASK_WORK
@@ -115,8 +116,12 @@ def _only_inner_loop(region: Region, node: UOp) -> UOp | None:
         return None
     # Nothing else may see a result of the inner loop, which is now only a part.
     seen = {x for x in region.nodes if x.op is Ops.RESULT and x.src[0] is maker}
-    others = [x for x in region.nodes if x not in outer.updates and not seen.isdisjoint(x.src)]
-    return None if others else maker
+    if any(x not in outer.updates and not seen.isdisjoint(x.src) for x in region.nodes):
+        return None
+    # Each part repeats the loads around it, which must not see what another part has written.
+    written = shared_accesses(region)
+    accesses = [x for group in written.values() for x in group]
+    return maker if all(maker.src[0] in region.scopes_around(x) for x in accesses) else None
 
 
 def _without_guards(version: UOp) -> UOp:
