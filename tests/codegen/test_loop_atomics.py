@@ -65,7 +65,7 @@ def test_iterations_that_never_meet_update_plainly(small_cuts, function):
 @pytest.mark.parametrize("function", [neighbours, diagonal, halved])
 def test_iterations_that_may_meet_keep_their_atomics(small_cuts, function):
     lowered = Lowered(function, numbers(9, 3), numbers(9, 3))
-    assert lowered.nodes(Ops.ATOMIC, "resolve_atomics") == lowered.nodes(Ops.ATOMIC, "move_guards")
+    assert lowered.nodes(Ops.ATOMIC, "resolve_atomics") == lowered.nodes(Ops.ATOMIC, "lift_loads")
     assert not lowered.check(numbers(70, 3), numbers(70, 3))
 
 

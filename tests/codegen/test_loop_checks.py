@@ -217,3 +217,18 @@ def test_a_serial_loop_reports_the_failure_of_its_earliest_iteration():
 
     with pytest.raises(AssertionError, match="five"):
         roots(np.zeros(64, np.float32), np.arange(64, dtype=np.float32))
+
+
+def test_only_a_load_that_is_always_in_range_leaves_a_branch_in_an_inner_loop():
+    def pairs(out, x, y):
+        for i in uop.parallel(x.shape[0]):
+            total = np.int32(0)
+            for j in range(x.shape[0]):
+                if i != j and i < y.shape[0]:
+                    total += x[i, 1] * y[i] + x[j, 0]
+            out[i] = total
+
+    lowered = Lowered(pairs, ints(9), ints(9, 2), ints(9))
+    loads = lowered.nodes(Ops.LOAD, "lift_loads")
+    assert sorted(any(x.op is Ops.SCOPE for x in load.scopes) for load in loads) == [0, 1, 1]
+    assert not lowered.check(ints(37), ints(37, 2), ints(20))

@@ -34,6 +34,7 @@ def _is_users(kernel: UOp) -> bool:
 
 raise_kernels = _pass("raising:raise_kernels", _has_call)
 move_guards = _pass("guards:move_guards", _is_users)
+lift_loads = _pass("invariants:lift_loads", _is_users)
 resolve_atomics = _pass("atomics:resolve_atomics", _is_users)
 choose_lanes = _pass("choice:choose_lanes", _is_users)
 split_tasks = _pass("tasks:split_tasks", _is_users)

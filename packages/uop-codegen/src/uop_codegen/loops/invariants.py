@@ -1,0 +1,31 @@
+"""Lets a load leave the branches and loops around it, where it can never be out of range."""
+
+from __future__ import annotations
+
+from uop.ir import Ops, UOp, transform
+from uop.ir.loops import TRUE, memory_of
+from uop.plugins import PassContext
+from uop_codegen.loops.copies import scopes_around
+from uop_codegen.loops.dependence import simplify_here
+
+
+def lift_loads(graph: UOp, _: PassContext) -> UOp:
+    """Only a load that then leaves a loop moves, and only from a buffer that is never written."""
+    around = scopes_around(graph.toposort())
+    paths = {scope: (*path, scope) for node, path in around.items() for scope in node.closes}
+    loops = {node.src[0] for node in around if node.op is not Ops.IF}
+    written = {memory_of(version) for version in graph.src if version.dtype.is_memory}
+
+    def depth(node: UOp) -> int:
+        return max((len(loops.intersection(paths[scope])) for scope in node.scopes), default=0)
+
+    def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
+        if node.op is not Ops.LOAD or node.dtype.lanes > 1 or depth(node) <= depth(node.src[1]):
+            return None
+        memory, position = memory_of(node.src[0]), src[1]
+        if memory.op is not Ops.PARAM or memory in written:
+            return None
+        is_safe = simplify_here((position >= 0) & (position < memory.src[0])) is TRUE
+        return node.replace(src=(memory, *src[1:])) if is_safe else None
+
+    return transform(graph, rebuild)
