@@ -172,3 +172,17 @@ def test_a_kernel_whose_checks_the_shapes_prove_moves_its_data_in_one_launch():
         total = uop.sum(out, axis=1).numpy()
     np.testing.assert_allclose(total, (2 * X + np.arange(10)).sum(axis=1), 1e-5)
     assert sum(launch.bytes > 1 for launch in profile.launches) == 1  # A flag is one byte.
+
+
+def test_a_kernel_that_is_called_many_times_is_analysed_once(monkeypatch):
+    from uop_codegen.loops import raising
+
+    analysed, specialise = [], raising._specialise
+    monkeypatch.setattr(raising, "_specialise", lambda *x: analysed.append(x) or specialise(*x))
+    kernels, x, expected = (uop.kernel(in_place), uop.kernel(recurrence)), uop.asarray(X), X.copy()
+    out = x + 0
+    for kernel in kernels * 3:
+        kernel(out, x)
+        kernel.python(expected, X)
+    np.testing.assert_allclose(out.numpy(), expected, 1e-4, 1e-4)
+    assert len(analysed) == 2

@@ -7,8 +7,9 @@ sizes, every check must be provably true and every position in range. Any other 
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from uop.ir import Group, Ops, UOp, simplify, substitute, tensors, transform
@@ -44,15 +45,22 @@ class _Contents(NamedTuple):
 
 
 def raise_kernels(graph: UOp, context: PassContext) -> UOp:
-    raised: dict[UOp, dict[int, UOp] | None] = {}
+    raised: dict[UOp, dict[int, UOp]] = {}
+    refused: set[Hashable] = set()
+    specialise = functools.cache(functools.partial(_specialise, context))
     equal = _equal_sizes(graph)
 
     def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
         if node.op is Ops.CALL:
-            try:
-                raised[node] = _Raising(node.replace(src=src), equal, context).written()
-            except _NotPointwiseError:
-                raised[node] = None
+            call = node.replace(src=src)
+            # A simulation calls one kernel thousands of times. Other scalars would rarely help.
+            use = (call.arg.kernel, *(x.shape for x in src))
+            if use not in refused:
+                try:
+                    kernel = specialise(call.arg.kernel, src[call.arg.kernel.arg.buffers :])
+                    raised[node] = _Raising(kernel, src, equal).written()
+                except _NotPointwiseError:
+                    refused.add(use)
         elif node.op is Ops.RESULT and (written := raised.get(node.src[0])) is not None:
             given = src[0].src[node.arg]
             return tensors.reshape(written.get(node.arg, given), given.shape)
@@ -79,6 +87,17 @@ def _equal_sizes(graph: UOp) -> set[frozenset[UOp]]:
     return {frozenset(simplify(as_node(size)) for size in pair) for pair in pairs}
 
 
+def _specialise(context: PassContext, kernel: UOp, scalars: tuple[UOp, ...]) -> UOp:
+    """The kernel with a call's scalars in it, and with what those prove folded away."""
+    nodes = kernel.toposort()
+    _require(not any(x.op in (Ops.WHILE, Ops.ALLOC, Ops.STAGE) for x in nodes))
+    _require(all(x.dtype.is_memory for x in nodes if x.op is Ops.CARRY))
+    _require(all(map(is_known_at_launch, scalars)))
+    named = dict(zip(kernel.arg.scalars, scalars, strict=True))
+    given = {x: named[x.arg.name] for x in nodes if x.op is Ops.VARIABLE}
+    return simplify(substitute(transform(move_guards(kernel, context), _plainly), given))
+
+
 def _plainly(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
     """An atomic as a load and a store, which it is in a kernel that turns out to be pointwise."""
     is_result = node.op is Ops.RESULT and src[0].op is Ops.ATOMIC
@@ -93,16 +112,8 @@ def _require(condition: bool) -> None:
 class _Raising:
     """A value in a loop becomes a tensor with an axis for each range around it, or with none."""
 
-    def __init__(self, call: UOp, equal: set[frozenset[UOp]], context: PassContext) -> None:
-        kernel, self.equal = call.arg.kernel, equal
-        nodes = kernel.toposort()
-        _require(not any(x.op in (Ops.WHILE, Ops.ALLOC, Ops.STAGE) for x in nodes))
-        _require(all(x.dtype.is_memory for x in nodes if x.op is Ops.CARRY))
-        self.buffers = call.src[: kernel.arg.buffers]
-        scalars = dict(zip(kernel.arg.scalars, call.src[len(self.buffers) :], strict=True))
-        _require(all(map(is_known_at_launch, scalars.values())))
-        given = {x: scalars[x.arg.name] for x in nodes if x.op is Ops.VARIABLE}
-        self.kernel = simplify(substitute(transform(move_guards(kernel, context), _plainly), given))
+    def __init__(self, kernel: UOp, buffers: Sequence[UOp], equal: set[frozenset[UOp]]) -> None:
+        self.kernel, self.buffers, self.equal = kernel, buffers, equal
         self.nodes = self.kernel.toposort()
         self.paths = {
             scope: tuple(x for x in (*path, scope) if x.op is Ops.RANGE)
