@@ -154,3 +154,15 @@ def test_results_are_the_same_bits_for_every_thread_count():
             outputs = [x.sum(), x.sum(axis=0), x @ x.mT, x.var(axis=1)]
             results.add(b"".join(output.numpy().tobytes() for output in outputs))
     assert len(results) == 1
+
+
+@pytest.mark.parametrize("shape", [(512, 1024), (100_003, 3)])
+def test_a_reduction_that_reads_another_does_not_repeat_it_in_each_block(shape):
+    array = whole_numbers(*shape)
+    x = uop.asarray(array)
+    mean, variance = x.mean(axis=0), x.var(axis=0)
+    with uop.profile() as profile:
+        uop.realize(mean, variance)
+    np.testing.assert_allclose(variance.numpy(), array.var(axis=0, dtype=np.float64), rtol=1e-4)
+    np.testing.assert_allclose(mean.numpy(), array.mean(axis=0, dtype=np.float64), atol=1e-4)
+    assert len(profile.launches) == 1
