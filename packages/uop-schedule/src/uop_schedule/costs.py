@@ -31,6 +31,19 @@ _OP_WORK = {
     Ops.GATHER: 4,
     Ops.BITCAST: 0,
 }
+_OP_CODE = {
+    **dict.fromkeys(Group.MOVEMENT, 0),
+    **dict.fromkeys(Group.DIVISION, 8),
+    **dict.fromkeys(Group.TRANSCENDENTAL, 10),
+    **dict.fromkeys((Ops.SIN, Ops.COS, Ops.POW, Ops.THREEFRY), 24),
+    Ops.BUFFER: 3,
+    Ops.REDUCE: 32,
+}
+
+
+def code_size(node: UOp) -> int:
+    """What one copy of the op costs to compile, in additions."""
+    return _OP_CODE.get(node.op, 1)
 
 
 class Contraction(NamedTuple):

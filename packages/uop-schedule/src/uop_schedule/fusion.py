@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from uop.ir import AxisKind, Dim, Group, Ops, UOp
 from uop.ir.loops import TRUE, new_range
 from uop.plugins import PassContext
-from uop_schedule.costs import contraction_of, estimate, operands_of
+from uop_schedule.costs import code_size, contraction_of, estimate, operands_of
 from uop_schedule.movement import ZERO, Index, Indexer, is_within
 from uop_schedule.nests import (
     Access,
@@ -27,9 +27,15 @@ from uop_schedule.nests import (
 from uop_schedule.prepare import Prepared, is_empty, unshaped
 from uop_schedule.staging import MAX_COPIES, Staging
 
-MAX_NEST_OPS = 512
+MAX_NEST_SIZE = 512
 """Past this, compiling a kernel takes longer than a trip through memory could ever cost."""
+REDUCTION_ROOM = 128
+"""A reduction leaves this much for its operand, which may be far too large to cut the nest at."""
 MAX_UNRELATED_ROOTS = 8
+MAX_DIVISION_DEPTH = 4
+"""Reshapes of transposes nest their divisions, and each level doubles the algebra's work."""
+MAX_VIEW_STEPS = 6
+"""The same limit for a gather, whose index is not known in advance."""
 _MOST_OPERANDS = 3
 
 
@@ -41,6 +47,8 @@ def viewed(node: UOp, stored: set[UOp]) -> list[UOp]:
     """The movement ops from `node` down to what they show, and that last."""
     chain = [node]
     while chain[-1].op in Group.MOVEMENT and chain[-1] not in stored:
+        if len(chain) > MAX_VIEW_STEPS:
+            break
         chain.append(chain[-1].src[0])
     return chain
 
@@ -97,8 +105,13 @@ class _Fuser:
             return "it is written in its own order"
         if node in self.levels:
             return "it is read or updated as a whole buffer"
+        if node.op is Ops.RESHAPE and unshaped(node).op is not Ops.BUFFER:
+            depths = [self.indexer.division_depth(i) for access in accesses for i in access.at]
+            if max(depths, default=0) >= MAX_DIVISION_DEPTH:
+                return "its index has been divided too often"
         is_free = node.op in Group.MOVEMENT or node.op is Ops.IOTA
-        if not is_free and not all(self._has_room(access.nest) for access in accesses):
+        room = REDUCTION_ROOM if node.op is Ops.REDUCE else 0
+        if not is_free and not all(self._has_room(access.nest, room) for access in accesses):
             return "the kernel that uses it is full"
         return None
 
@@ -116,9 +129,9 @@ class _Fuser:
     def _blocks_tiling(self, node: UOp, accesses: list[Access]) -> bool:
         return self.staging.blocks_tiling(node, accesses, feeds=node in self.feeds)
 
-    def _has_room(self, nest: Nest) -> bool:
+    def _has_room(self, nest: Nest, room: int = 0) -> bool:
         buffers = len(nest.roots) + len(nest.frontier) + _MOST_OPERANDS
-        return nest.size < MAX_NEST_OPS and buffers <= self.device.max_buffers
+        return nest.size + room < MAX_NEST_SIZE and buffers <= self.device.max_buffers
 
     def _level(self, node: UOp, accesses: Sequence[Access]) -> int:
         return max([self.levels.get(node, 0), *(access.nest.level + 1 for access in accesses)])
@@ -195,7 +208,7 @@ class _Fuser:
         """Compute `node` at `access`, and pass the index on to its operands."""
         nest = access.nest
         nest.frontier.discard(node)
-        nest.size += node.op not in Group.MOVEMENT
+        nest.size += code_size(node)
         ranges: Path = ()
         inside = TRUE
         wanted: list[Access | None] = [access] * len(operands_of(node))
@@ -234,7 +247,10 @@ class _Fuser:
             access = Access(access.nest, ())
         elif access.gate is not TRUE and is_within(access.at, operand.shape):
             access = Access(access.nest, access.at)
-        self.fusion.accesses.setdefault(operand, {})[access] = None
+        known = self.fusion.accesses.setdefault(operand, {})
+        if operand.op is Ops.BUFFER and access not in known:
+            access.nest.size += code_size(operand)
+        known[access] = None
         access.nest.frontier.add(operand)
         return access
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from uop.ir import Dim, Ops, UOp, tensors
+from uop.ir import Dim, Group, Ops, UOp, tensors
 from uop.ir.algebra import simplify
 from uop.ir.loops import TRUE
 from uop.ir.node import as_node
@@ -26,6 +26,15 @@ class Indexer:
 
     def __init__(self) -> None:
         self._simplified: dict[UOp, UOp] = {}
+        self._depths: dict[UOp, int] = {}
+
+    def division_depth(self, index: UOp) -> int:
+        """The most divisions on any path through the index."""
+        depths = self._depths
+        for node in index.toposort(lambda node: node not in depths):
+            below = max([depths[source] for source in node.src], default=0)
+            depths[node] = below + (node.op in Group.DIVISION)
+        return depths[index]
 
     def simplify(self, node: UOp) -> UOp:
         return simplify(node, self._simplified)

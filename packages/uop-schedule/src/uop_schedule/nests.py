@@ -25,7 +25,7 @@ class Nest:
     frontier: set[UOp] = field(default_factory=set)
     """What the nest would read from memory if nothing more were fused into it."""
     size: int = 0
-    """The ops fused so far."""
+    """The `code_size` of the ops fused so far."""
 
 
 class Access(NamedTuple):

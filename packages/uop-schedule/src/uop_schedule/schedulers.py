@@ -14,6 +14,7 @@ from uop_schedule.launches import group_launches, kernel_call
 from uop_schedule.memory_plan import plan_memory
 from uop_schedule.movement import Indexer
 from uop_schedule.prepare import Prepared, prepare, unshaped
+from uop_schedule.repeats import share_kernels
 from uop_schedule.report import describe
 from uop_schedule.writes import order_steps, reads_what_it_overwrites
 
@@ -52,8 +53,10 @@ def _schedule(prepared: Prepared, request: Request, context: PassContext) -> Sch
     steps, homes = order_steps(steps, prepared, request.writable, memories)
     launches = group_launches(steps, homes, prepared.outputs, context)
     slots, sizes = plan_memory(launches, homes, prepared.outputs, request.first_free_slot)
+    calls = [kernel_call(launch, slots, memories) for launch in launches]
+    own = [c.kernel for c, steps in zip(calls, launches, strict=True) if steps[0].call is None]
     return Schedule(
-        calls=tuple(kernel_call(launch, slots, memories) for launch in launches),
+        calls=share_kernels(calls, own),
         outputs=tuple(slots[output] for output in prepared.outputs),
         overwritten=frozenset(slots[home] for home in homes.values() if home.op is Ops.BUFFER),
         new_slots=sizes,

@@ -68,13 +68,14 @@ def generalize(template: Template, history: Sequence[Numbers], *, loosely: bool)
     nodes = list(history[-1])
     for number, positions in enumerate(groups.values()):
         is_size = any(roles[position] is Role.SIZE for position in positions)
-        variable = _variable(f"n{number}", columns[positions[0]], is_size)
+        variable = variable_for(f"n{number}", columns[positions[0]], is_size)
         for position in positions:
             nodes[position] = variable
     return Pattern(tuple(nodes))
 
 
-def _variable(name: str, seen: Numbers, is_size: bool) -> UOp:
+def variable_for(name: str, seen: Numbers, is_size: bool) -> UOp:
+    """Its bounds are wide, so that the code serves values that have not been seen."""
     dtype = seen[0].dtype
     if dtype is not dtypes.index:
         return UOp.variable(name, dtype=dtype)
