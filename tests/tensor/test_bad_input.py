@@ -58,7 +58,7 @@ REFUSALS = {
         "i += 0.5": "float32 result in a tensor of int8",
         "i /= 2": "float32 result in a tensor of int8",
         "uop.bitcast(x, uop.int8)": "float32 (32 bits) and int8 (8 bits)",
-        "x[x > 0]": "Use uop.where",
+        "x[x > 0]": "use uop.where(mask, x, 0)",
         "F.embedding(x, x)": "not float32",
         "uop.random.normal(2, dtype=uop.int8)": "not int8",
     },
@@ -152,3 +152,39 @@ def test_a_negative_integer_exponent_in_a_tensor_is_a_fault_at_the_read(device):
     powers = uop.asarray([2, 2]) ** uop.asarray([1, -1])
     with pytest.raises(ValueError, match=r"(?s)negative integer power.*test_bad_input\.py"):
         powers.numpy()
+
+
+def test_python_integers_that_need_uint64_keep_their_digits():
+    assert uop.asarray([[2**63 + 1], [1]]).tolist() == [[2**63 + 1], [1]]
+    with pytest.raises(OverflowError, match="-1"):
+        uop.asarray([2**63, -1])
+
+
+def test_an_index_tensor_out_of_range_names_the_size_of_its_axis():
+    for size in range(2, 8):
+        with pytest.raises(IndexError, match=f"an axis of size {size}\n"):
+            uop.zeros((3, size))[:, uop.asarray([0, 9])].numpy()
+
+
+def test_reading_through_a_boolean_tensor_says_what_to_do_instead():
+    x = uop.asarray([1, -2, 3])
+    with pytest.raises(uop.DTypeError, match=r"x\[mask.numpy\(\)\]"):
+        x[x > 0]
+    assert x[(x > 0).numpy()].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("key", [..., slice(2)])
+def test_a_fault_is_gone_only_once_the_whole_tensor_is_overwritten(staged, key):
+    def clear(x):
+        x[key] = 0
+
+    x = uop.ones((3, 2))
+    x[uop.asarray([7])] = 2
+    with pytest.raises(IndexError):
+        x.numpy()
+    staged(clear)(x)
+    if key is ...:
+        assert x.tolist() == [[0, 0]] * 3
+    else:
+        with pytest.raises(IndexError):
+            x.numpy()

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 
 from uop.errors import DeviceError, TraceError
 from uop.ir import Ops, UOp
+from uop.ir.sizes import typical_count
 from uop.runtime import driver
 from uop.runtime.buffers import unshaped
 from uop.runtime.origins import user_origin
+from uop.runtime.realization import EPOCH
 from uop.runtime.storage import Storage
 from uop_tensor.gradients import history
 from uop_tensor.gradients.stand_ins import stand_in_state
@@ -24,18 +26,30 @@ from uop_tensor.tracing.trace import ACTIVE, Trace
 
 MAX_DEPTH = 1000
 """A chain of this many lazy operations is realized by itself."""
+MAX_AGE = 2
+"""So is a lazy value that is still being built on, after others were computed this many times.
+
+Otherwise a loop that reads only a summary of its state would compile and run a longer graph at
+every iteration, and a lazy weight would be computed again at every use.
+"""
+_MAX_AGED_SIZE = 1 << 27
+"""A larger value may be one that is never meant to fit in memory."""
+_NEVER_AGED = frozenset({Ops.CONST, Ops.EXPAND, Ops.IOTA, Ops.FUSE})
 
 _WAITING: ContextVar[list[Storage] | None] = ContextVar("uop_tensor.waiting", default=None)
 
 
 class StoredCell:
-    __slots__ = ("depth", "device", "gradient", "is_writable", "storage")
+    __slots__ = ("age", "burden", "depth", "device", "epoch", "gradient", "is_writable", "storage")
 
     def __init__(self, storage: Storage, *, is_writable: bool = True) -> None:
         self.storage = storage
         self.device = storage.device
         self.is_writable = is_writable
-        self.depth = 0
+        self.depth = self.age = 0
+        self.burden = 0
+        """The depth that new data adds to the first chain that reads it, and so keeps it alive."""
+        self.epoch = EPOCH.get()
         self.gradient: history.State = None
 
     @property
@@ -45,7 +59,19 @@ class StoredCell:
     @property
     def operand(self) -> UOp:
         """The version, for an op to build on."""
+        if self.epoch != EPOCH.get():
+            self._grow_older()
         return self.storage.version if self.gradient is None else history.read(self)
+
+    def _grow_older(self) -> None:
+        self.epoch = EPOCH.get()
+        if self.storage.is_realized or not _is_worth_memory(self.version):
+            self.age = 0
+        elif self.age + 1 < MAX_AGE:
+            self.age += 1
+        else:
+            realize_aside(self)
+            self.age = 0
 
     @property
     def is_shared(self) -> bool:
@@ -77,9 +103,9 @@ class StoredCell:
     def write(self, version: UOp, sources: Sequence[Cell]) -> None:
         if self.gradient is not None or history.READS:
             version, self.gradient = history.written(self, version)
-        depth = _depth_after((self, *sources))
-        self.storage.version, self.depth = version, depth
-        if depth >= MAX_DEPTH:
+        self.depth, self.age = _chain_after((self, *sources))
+        self.storage.version, self.epoch = version, EPOCH.get()
+        if self.depth >= MAX_DEPTH:
             _realize_soon(self.storage)
 
 
@@ -128,7 +154,7 @@ def _new_parameter(trace: Trace, like: Cell) -> TracedCell:
 
 
 def _needs_data(action: str) -> TraceError:
-    file, line = user_origin()
+    file, line, _ = user_origin()
     return TraceError(
         f'{action} needs the data of a tensor, which jit does not have while it traces\n  File "'
         f'{file}", line {line}\nChoose with uop.where, or return the tensor and read it outside.'
@@ -155,16 +181,39 @@ def _realize_soon(storage: Storage) -> None:
         waiting.append(storage)
 
 
-def _depth_after(sources: Sequence[Cell]) -> int:
-    """Memory that another library may write counts as too deep, so that it is read at once."""
-    depth = 0
+def realize_aside(cell: Cell) -> None:
+    """Give a value memory, for a reason that is not the user's. It ages no other value."""
+    if isinstance(cell, StoredCell):
+        copy_context().run(driver.realize, [cell.storage])
+    else:
+        cell.materialize()
+
+
+def burden_of(data: UOp) -> int:
+    """With it, a chain holds about 2 GiB of a stream of inputs at most, or else 16 of them."""
+    return min(typical_count(data.shape) * data.dtype.itemsize >> 21, MAX_DEPTH // 16)
+
+
+def _is_worth_memory(version: UOp) -> bool:
+    is_small = typical_count(version.shape) <= _MAX_AGED_SIZE
+    return is_small and unshaped(version).op not in _NEVER_AGED
+
+
+def _chain_after(sources: Sequence[Cell]) -> tuple[int, int]:
+    """The depth and the age of a value that is computed from `sources`.
+
+    Memory that another library may write counts as too deep, so that it is read at once.
+    """
+    depth = age = burden = 0
     for cell in sources:
         if isinstance(cell, StoredCell):
             if cell.storage.is_shared:
-                return MAX_DEPTH
-            if cell.depth > depth and not cell.storage.is_realized:
-                depth = cell.depth
-    return depth + 1
+                return MAX_DEPTH, 0
+            if cell.burden:
+                burden, cell.burden = burden + cell.burden, 0
+            if (cell.depth > depth or cell.age > age) and not cell.storage.is_realized:
+                depth, age = max(depth, cell.depth), max(age, cell.age)
+    return depth + 1 + min(burden, MAX_DEPTH // 8), age
 
 
 def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
@@ -179,7 +228,7 @@ def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
         return traced
     cell = StoredCell(Storage(version, device))
     cell.gradient = gradient
-    cell.depth = _depth_after(sources)
+    cell.depth, cell.age = _chain_after(sources)
     if cell.depth >= MAX_DEPTH:
         _realize_soon(cell.storage)
     return cell

@@ -16,7 +16,7 @@ from uop.plugins.registry import get_device
 from uop.runtime.arrays import is_lazy_array
 from uop.runtime.storage import Storage
 from uop_tensor import views
-from uop_tensor.cells import Cell, StoredCell, new_cell
+from uop_tensor.cells import Cell, StoredCell, burden_of, new_cell
 from uop_tensor.tracing.symbols import Symbol
 from uop_tensor.tracing.trace import ACTIVE
 from uop_tensor.views import Layout, View
@@ -39,24 +39,31 @@ def to_numpy(data: Any, dtype: DType | None = None) -> NDArray[Any]:
         )
     if dtype is None:
         dtype = dtypes.as_dtype(array.dtype)
-        dtype = dtypes.float32 if dtype is dtypes.float64 and not _holds_float64(data) else dtype
+        dtype = _in_place_of_float64(data) if dtype is dtypes.float64 else dtype
     with np.errstate(all="ignore"):
         # From the Python numbers themselves, so that one that does not fit is an error.
         return np.asarray(data if dtype.is_integer else array, dtype.numpy)
 
 
-def _holds_float64(data: Any) -> bool:
-    """Whether any part of nested lists has that dtype of its own, as Python's floats do not."""
+def _in_place_of_float64(data: Any) -> DType:
+    """The dtype of nested lists to which NumPy gives float64.
+
+    It is that only if some part has it of its own, as Python's floats do not. NumPy also gives it
+    to Python's integers once one of them needs uint64, which would lose their digits.
+    """
+    kinds: set[type] = set()
     pending = [data]
     while pending:
         item = pending.pop()
         if isinstance(item, list | tuple | range):
-            pending.extend(() if set(map(type, item)) <= {bool, int, float} else item)
+            types = set(map(type, item))
+            kinds |= types - {list, tuple, range}
+            pending.extend(() if types <= {bool, int, float} else item)
         elif isinstance(item, np.float64) or (
             not isinstance(item, int | float) and np.asarray(item).dtype.type is np.float64
         ):
-            return True
-    return False
+            return dtypes.float64
+    return dtypes.uint64 if int in kinds and kinds <= {bool, int} else dtypes.float32
 
 
 def holds_graphs(data: Any) -> bool:
@@ -81,6 +88,7 @@ def copy_in(array: NDArray[Any], device: str) -> Cell:
 def fresh_cell(storage: Storage) -> Cell:
     """A cell for new data. If a trace makes it, each replay starts from the same contents."""
     cell = StoredCell(storage)
+    cell.burden = burden_of(storage.version)
     return cell if ACTIVE.get() is None else new_cell(cell.current().version, cell.device)
 
 

@@ -19,7 +19,7 @@ from uop.ir import Ops, UOp, tensors
 from uop.runtime.locks import ProcessLock
 from uop.runtime.storage import Storage
 from uop_tensor import shapes
-from uop_tensor.cells import StoredCell
+from uop_tensor.cells import StoredCell, realize_aside
 from uop_tensor.elementwise import cos, log, sqrt
 from uop_tensor.graphs.promotion import convert, widened
 from uop_tensor.shapes import ShapeLike
@@ -85,7 +85,7 @@ def _bits(shape: ShapeLike, device: str | None, name: str) -> Tensor:
         key, count = _streams.on(device_named(device))
         bits = compute(draw, key, count)
         count += shapes.count(dims)
-        count.realize()  # Or every draw would have a longer graph than the last.
+        realize_aside(count._cell.current())  # Or each draw would have a longer graph.
     return bits
 
 

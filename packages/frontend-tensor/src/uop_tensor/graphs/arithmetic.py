@@ -48,12 +48,13 @@ def build(op: Ops, first: UOp, *others: Operand) -> UOp:
     return UOp(op, dtype, src, _MODES[current_options().math] if dtype.is_float else None)
 
 
-def checked(x: UOp, ok: UOp, fault: Fault) -> UOp:
+def checked(x: UOp, ok: UOp, fault: Fault, detail: str = "") -> UOp:
     """`x`, whose readers raise `fault` on the user's line unless all of `ok` is true."""
     if ok.bounds.low:
         return x
     node = tensors.check(x, tensors.reduce(ok, Ops.AND, range(len(ok.shape))), fault)
-    node.origin = user_origin()  # Afresh, since an equal node may have been built on another line.
+    # Afresh, since an equal node may have been built on another line.
+    node.origin = user_origin()._replace(detail=detail)
     return node
 
 
@@ -203,10 +204,11 @@ def _integer_power(x: UOp, y: UOp, given: Operand) -> UOp:
     message = "an integer cannot be raised to a negative integer power: cast it to a float first"
     if not isinstance(given, UOp) and given < 0:
         raise ValueError(f"{message} (the exponent is {given})")
-    if y.op is Ops.CONST and y.arg >= 0:
+    # A larger exponent stays a number in the graph, so that one that changes can be lifted.
+    if y.op is Ops.CONST and 0 <= y.arg <= 4:
         return _repeated_product(x, y.arg)
     result, square = UOp.const(1, x.dtype), x
-    for bit in range(max(int(y.bounds.high).bit_length(), 1)):
+    for bit in range(min(int(y.bounds.high).bit_length() | 7, y.dtype.bits - y.dtype.is_signed)):
         result = (y & 1 << bit).ne(0).where(result * square, result)
         square = square * square
     if isinstance(given, Symbol):

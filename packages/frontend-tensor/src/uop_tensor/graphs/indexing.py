@@ -31,7 +31,6 @@ from uop_tensor.shapes import (
 from uop_tensor.views import Step, View
 
 _OUT_OF_RANGE = Fault("IndexError", "an index tensor holds a value that is out of range")
-"""It names no size: a fault is part of a graph's structure, so each size would be compiled anew."""
 
 
 class Key(NamedTuple):
@@ -160,7 +159,9 @@ def _parse_array(item: Any, axis: int, shape: Shape) -> Any:
         if item.dtype.is_bool:
             raise DTypeError(
                 "a boolean tensor can only be the whole index of an assignment: the shape of what "
-                "it selects would depend on its data. Use uop.where."
+                "it selects would depend on its data. To select, outside jit, use a NumPy mask: "
+                "x[mask.numpy()]. To keep the shape, use uop.where(mask, x, 0), and for "
+                "x[mask] += y write x[...] = uop.where(mask, x + y, x)."
             )
         if not item.dtype.is_integer:
             raise IndexError(f"an index tensor must hold integers, not {item.dtype}")
@@ -184,11 +185,13 @@ def _parse_array(item: Any, axis: int, shape: Shape) -> Any:
 class Picked(NamedTuple):
     positions: UOp
     """Row-major, and in range."""
-    checks: list[tuple[UOp, Fault]]
+    checks: list[tuple[UOp, Dim]]
+    """Which indices are in range, and the size of their axis."""
 
     def guard(self, x: UOp) -> UOp:
-        for ok, fault in self.checks:
-            x = checked(x, ok, fault)
+        for ok, size in self.checks:
+            detail = f" for an axis of size {size}" if isinstance(size, int) else ""
+            x = checked(x, ok, _OUT_OF_RANGE, detail)
         return x
 
 
@@ -207,7 +210,7 @@ def pick(shape: Shape, arrays: dict[int, UOp], place: int, trusted: Sequence[int
         if axis in arrays:
             index, ok = _wrap(arrays[axis], size)
             if axis not in trusted:
-                checks.append((ok, _OUT_OF_RANGE))
+                checks.append((ok, size))
             term = stretch(index * stride, common, "indexing")
             term = tensors.reshape(term, (*common, *(1,) * (len(others) - place)))
             terms.append(tensors.expand(term, result))

@@ -133,3 +133,5 @@ class Origin(NamedTuple):
 
     file: str
     line: int
+    detail: str = ""
+    """Ends a fault's message. Unlike the message, it is no part of the graph's structure."""

@@ -24,6 +24,7 @@ class Dependencies(NamedTuple):
 
 def dependencies_of(template: Template) -> list[Dependencies]:
     found: list[Dependencies] = []
+    all_positions: set[object] = set()
     next_input = next_check = 1
     for op, *_, sources in template.entries:
         inputs = checks = 0
@@ -31,7 +32,11 @@ def dependencies_of(template: Template) -> list[Dependencies]:
             inputs, next_input = next_input, next_input << 1
         elif op is Ops.CHECK:
             checks, next_check = next_check, next_check << 1
-        for source in sources:
+        elif op is Ops.IOTA or (op is Ops.RESHAPE and sources[0] in all_positions):
+            all_positions.add(len(found))
+        # An assignment's positions are a view of all of them. If they are all, nothing old is left.
+        replaces_all = op is Ops.ASSIGN and sources[1] in all_positions
+        for source in sources[1:] if replaces_all else sources:
             if isinstance(source, int):
                 inputs |= found[source].inputs
                 checks |= found[source].checks

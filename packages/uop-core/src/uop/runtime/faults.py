@@ -31,7 +31,7 @@ class Failure:
             _unreported.remove(self)
         name, message = self.fault
         if self.origin is not None:
-            message += f'\n  File "{self.origin.file}", line {self.origin.line}'
+            message += f'{self.origin.detail}\n  File "{self.origin.file}", line {self.origin.line}'
         kind: type[Exception] = vars(builtins).get(name) or vars(errors).get(name, RuntimeError)
         return kind(message)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,9 @@ from uop.settings import Options, current_options
 
 if TYPE_CHECKING:
     from uop.runtime.storage import Storage
+
+EPOCH: ContextVar[int] = ContextVar("uop.epoch", default=0)
+"""How often this thread or task has computed lazy values."""
 
 _sharing = ProcessLock()
 """Shared memory changes under its old version, so two threads must not both apply one update."""
@@ -39,6 +43,7 @@ def _realize(storages: Sequence[Storage]) -> None:
     # The job is made in a frame of its own, so that no local variable keeps the graph alive.
     job = _job_for(storages, options)
     if job is not None:
+        EPOCH.set(EPOCH.get() + 1)
         job.run(options)
 
 
