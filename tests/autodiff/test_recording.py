@@ -210,10 +210,10 @@ def _through_a_write_under_no_grad(x):
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [
-        (lambda: (leaf(1, 2) * 2).backward(), uop.ShapeError, r"one element.*\(2,\)"),
+        (lambda: (leaf(1, 2) * 2).backward(None), uop.ShapeError, r"one element.*\(2,\)"),
         (lambda: leaf(1, 2).backward(uop.ones(3)), uop.ShapeError, r"\(2,\), not \(3,\)"),
         (lambda: leaf(1).backward(uop.ones(1)), uop.DTypeError, "float64, not float32"),
-        (lambda: uop.ones(1).backward(), uop.GradientError, "requires_grad=True"),
+        (lambda: uop.ones(1).backward(None), uop.GradientError, "requires_grad=True"),
         (lambda: uop.asarray([1], requires_grad=True), uop.DTypeError, "int64"),
         (lambda: leaf(1).__iadd__(1), uop.GradientError, "no_grad"),
         (lambda: leaf(1, 2)[:1].__setitem__(0, 1), uop.GradientError, "no_grad"),

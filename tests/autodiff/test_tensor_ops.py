@@ -29,6 +29,12 @@ def _write_through_a_view(x, y):
     return x + before
 
 
+def _scale_columns(x, y):
+    """The same with no write, which PyTorch could not differentiate."""
+    x = x * 2
+    return torch.cat([x[:, :1], x[:, 1:3] * y[:, None], x[:, 3:]], 1) + x * x
+
+
 def _write_overlapping(x):
     x = x * x
     x[1:] = x[:-1] * 1
@@ -47,12 +53,39 @@ M = (3, 4)
 CASES = {
     **{
         name: _named(name, M)
-        for name in "abs negative sqrt exp exp2 log log2 sin cos tanh erf square reciprocal".split()
+        for name in [
+            "abs",
+            "negative",
+            "sqrt",
+            "exp",
+            "exp2",
+            "log",
+            "log2",
+            "sin",
+            "cos",
+            "tanh",
+            "erf",
+            "square",
+            "reciprocal",
+        ]
     },
-    **{name: _named(name, M) for name in "floor ceil round trunc sign tril triu".split()},
+    **{
+        name: _named(name, M)
+        for name in ["floor", "ceil", "round", "trunc", "sign", "tril", "triu"]
+    },
     **{
         name: _named(name, M, (4,))
-        for name in "add subtract multiply divide pow maximum minimum fmod remainder".split()
+        for name in [
+            "add",
+            "subtract",
+            "multiply",
+            "divide",
+            "pow",
+            "maximum",
+            "minimum",
+            "fmod",
+            "remainder",
+        ]
     },
     "negative abs": _both(lambda x: abs(x - 1), M),
     "negative remainder": _both(lambda x, y: (x - 1) * 7 % (y - 1), M, M),
@@ -108,8 +141,8 @@ CASES = {
     "write a broadcast": _both(_write((slice(None), slice(0, 4, 2))), M, ()),
     "write everything": _both(_write(...), M, (4,)),
     "write rows": _both(_write([2, 0]), M, (2, 4)),
-    "multiply in place": _both(_write(slice(1, 3), lambda old, y: old * y), M, (4,)),
-    "write through a view": _both(_write_through_a_view, M, (3,)),
+    "multiply in place": _both(_write(slice(1, 3), lambda old, y: (old + 0) * y), M, (4,)),
+    "write through a view": (_write_through_a_view, _scale_columns, (M, (3,))),
     "overlapping write": _both(_write_overlapping, (5,)),
     "sigmoid": (lambda x: F.sigmoid(x - 1), lambda x: TF.sigmoid(x - 1), (M,)),
     "softmax": (F.softmax, lambda x: TF.softmax(x, -1), (M,)),
@@ -143,8 +176,7 @@ def test_an_op_has_the_gradient_of_pytorch_and_of_differences(name):
         return (result * torch.tensor(weights_like(result.shape))).sum()
 
     leaves = [torch.tensor(array, requires_grad=True) for array in arrays]
-    with torch.autograd.graph.allow_mutation_on_saved_tensors():
-        by_torch = torch.autograd.grad(reference(*leaves), leaves, materialize_grads=True)
+    by_torch = torch.autograd.grad(reference(*leaves), leaves, materialize_grads=True)
     by_differences = differences(lambda *x: reference(*map(torch.tensor, x)), arrays)
     for a, b in zip(by_torch, by_differences, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
@@ -237,3 +269,13 @@ def test_the_gradient_of_a_bad_index_raises_as_its_value_does():
     found = uop.grad(lambda x: x[uop.asarray([5])].sum())(uop.ones(3))
     with pytest.raises(IndexError):
         found.numpy()
+
+
+def test_a_gradient_stays_right_once_its_sizes_have_become_variables():
+    def function(x):
+        return x[1:].prod() + x[::2].sum() + x.max()
+
+    for size in range(3, 9):
+        x = np.arange(1.0, size + 1)
+        expected = x.prod() / x * (x > 1) + x % 2 + (x == size)
+        np.testing.assert_allclose(uop.grad(function)(x).numpy(), expected)

@@ -92,6 +92,16 @@ def test_the_wheels_run_a_matmul(environment, wheels):
     environment.assert_multiplies()
 
 
+def test_autodiff_needs_core_alone(environment, wheels):
+    environment.install(wheels["uop_core"], wheels["uop_autodiff"])
+    program = (
+        "import uop, uop.ir as ir, uop_autodiff; x = ir.UOp.variable('x', dtype=uop.float32);"
+        "(slope,) = uop_autodiff.vjp([x * x], [ir.UOp.const(1, uop.float32)], [x]);"
+        "print(ir.evaluate(slope, {'x': 3.0}))"
+    )
+    assert environment.run("-c", program) == "6.0\n"
+
+
 def test_an_install_from_git_runs_a_matmul(environment, repository):
     environment.install(f"git+{repository.as_uri()}")
     environment.assert_multiplies()

@@ -56,12 +56,15 @@ class Values:
                 self._undo(update)
 
     def of(self, node: UOp) -> UOp:
-        return self._hinted.get(node, node)
+        """The same op, on operands that are safe to read."""
+        if not any(source in self._hinted for source in node.src):
+            return node
+        return node.replace(src=[self._hinted.get(source, source) for source in node.src])
 
     def whole(self, node: UOp) -> UOp:
         """For a kernel, which takes all of a tensor."""
         restored = self._restored.get(_version_in(node))
-        return self.of(node) if restored is None else restored
+        return self._hinted.get(node, node) if restored is None else restored
 
     def _save_slices(self, nodes: Sequence[UOp], overwritten: set[UOp]) -> None:
         for node in nodes:
@@ -71,9 +74,9 @@ class Values:
                 and _version_in(node.src[0]) in overwritten
                 and _is_small(node.shape, node.src[0])
             ):
-                self._hinted[node] = _saved(node.replace(src=map(self.of, node.src)))
+                self._hinted[node] = _saved(self.of(node))
             elif any(source in self._hinted for source in node.src):
-                self._hinted[node] = node.replace(src=map(self.of, node.src))
+                self._hinted[node] = self.of(node)
 
     def _undo(self, update: UOp) -> None:
         old, new = _base_of(update), self.whole(update)
@@ -102,5 +105,6 @@ def _before_call(call: UOp, slot: int, new: UOp) -> UOp | None:
     buffers[positions] = tensors.expand(UOp.const(-1, dtypes.int64), shape)
     buffers[elements] = tensors.expand(UOp.const(0, new.dtype), shape)
     saved = calls.run(saver.derived, buffers, scalars)
-    operands, sizes = (new, saved[positions], saved[elements]), (as_node(new.shape[0]), count)
+    operands = (new, _saved(saved[positions]), _saved(saved[elements]))
+    sizes = (as_node(new.shape[0]), count)
     return tensors.call(restorer_of(new.dtype), operands, sizes, writes=[0])[0]

@@ -190,7 +190,7 @@ class _Reversal(TapedReplay):
                     builder.carry(seed.value), builder.carry(_liveness(seed))
                 )
         outer = self._reverse(body, [(loop.updates[c.arg], seed) for c, seed in carried.items()])
-        updates = {}
+        updates: dict[UOp, UOp] = {}
         for carry, seed in carried.items():
             update = outer.pop(carry, _nothing(carry))
             updates |= {seed.value: update.value, _liveness(seed): _liveness(update)}
@@ -253,7 +253,8 @@ class _Reversal(TapedReplay):
 
         trip = self.trips[node] = loops.new_range(self.counts[node], AxisKind.ORDERED)
         builder.open_loop(trip)
-        winners, updates = {}, {}
+        winners: dict[int, UOp] = {}
+        updates: dict[UOp, UOp] = {}
         for carry in carries:
             best = builder.carry(self.values[carry.src[1]])
             winner = winners[carry.arg] = builder.carry(UOp.const(-1))

@@ -61,10 +61,14 @@ class Builder:
         self.when(gate, atomically)
 
     def when(self, condition: UOp, body: Callable[[], None]) -> None:
+        def side() -> dict[None, UOp]:
+            body()
+            return {}
+
         if condition is TRUE:
             body()
         else:
-            self.branch(condition, lambda: body() or {}, dict)
+            self.branch(condition, side, dict)
 
     def branch(self, condition: UOp, yes: Side[Key], no: Side[Key]) -> dict[Key, UOp]:
         """An `IF`. A value that one side does not give is zero there."""

@@ -75,7 +75,8 @@ class Structure:
             self.as_given.add(node)  # No iteration reads what another writes.
 
     def refusal(self, reason: str, node: UOp) -> GradientError:
-        place = "" if node.origin is None else '\n  File "{}", line {}'.format(*node.origin)
+        origin = node.origin
+        place = "" if origin is None else f'\n  File "{origin.file}", line {origin.line}'
         name = self.kernel.arg.name
         return GradientError(f"the kernel {name} cannot be differentiated: {reason}{place}")
 
