@@ -248,3 +248,29 @@ def test_an_index_from_a_float_that_has_blown_up_is_out_of_range(x):
     for function in (near, scaled):
         with pytest.raises(IndexError):
             uop.kernel(function)(np.zeros((9, 9)), x)
+
+
+def test_a_window_is_a_small_array_if_it_is_whole():
+    def f(image, out, margin):
+        weights = np.outer(np.arange(1, 4), np.arange(3) + 0.5)
+        for i, j in uop.parallel(range(1, len(image) - margin), range(1, image.shape[1] - 1)):
+            window = image[i - 1 : i + 2, j - 1 : j + 2]
+            out[i, j] = (window * weights).sum() + np.argmax(window) - window.argmin()
+        return image[0, :2] * 2, image[1, -2:] + 1, np.stack([image[2, 4:1:-2], image[3, 0:4:3]])
+
+    kernel, image = uop.kernel(f), numbers(6, 70)
+    agree(kernel, image, np.zeros((6, 70)), 1, tolerance=1e-13)
+    with pytest.raises(IndexError, match="reaches past the end"):
+        kernel(image, np.zeros((6, 70)), 0)
+
+
+def test_large_arrays_are_assigned_as_in_numpy():
+    def f(a, b, n):
+        a[1:] = a[:-1]
+        b[::-1] = a[:n]
+        a[n:] = 0
+
+    kernel = uop.kernel(f)
+    agree(kernel, numbers(100), np.zeros(70, np.float32), 70)
+    with pytest.raises(ValueError, match="shapes differ"):
+        kernel(numbers(100), np.zeros(70, np.float32), 69)

@@ -61,6 +61,11 @@ REFUSED = [
         "c[0] += .5",
         "atomically",
     ),
+    (
+        "u, v = np.ones(2), np.ones(2)\nfor i in range(n):\n    u = v if i else u\n    u[0] += 1",
+        "v if i else u",
+        "may or may not be",
+    ),
     ("x = m[0] if n else m[0] * 2\nx[0] = 1", "x[0]", "a view of another on some paths"),
     ("x = m[0] if n else m[0] * 2\nm[0, 0] = 1\nreturn x[0]", "x[0]", "may or may not be"),
     ("u = np.ones(2)\nv = u if n else u * 2\nv[0] = 5\nreturn u[0]", "u[0]", "may or may not be"),

@@ -329,7 +329,8 @@ def test_a_failed_check_raises_with_its_line_after_what_was_printed(capsys):
         (4, IndexError, r"out of range, in `return a\[n\]`", 6),
         (-5, IndexError, "out of range", 6),
     ]:
-        with pytest.raises(error, match=rf'{text}.*\n.*test_language.py", line {line + offset}$'):
+        given = rf"f\(\) was given: a of shape \(4,\), n={n}"
+        with pytest.raises(error, match=rf'{text}.*\n.*\.py", line {line + offset}\n{given}'):
             f(a, n)
     assert (f(a, 3), f(a, -4)) == (3, 0)
     assert capsys.readouterr().out == "start\n" * 6

@@ -166,7 +166,7 @@ class _Pass:
             return self._sizes[measure]
         variable = self._measure(measure, 0, limit)
         if self._sizes.get(measure, limit) <= MAX_UNROLLED:
-            self._builder.fixable[variable] = (Topic.PINNED, measure)
+            self._builder.fixable[variable].append((Topic.PINNED, measure))
         return variable
 
     def _array(self, position: int, kind: ArrayKind) -> View:

@@ -54,6 +54,7 @@ class Launcher:
         program = self._program = given.program
         self._options, self._device = options, registry.get_device(options.device)
         self._kernel, self._call = _compile(program, self._device, options)
+        self._names = [parameter.name for parameter in given.parameters]
         self._is_current = program.captures.are_current
         self._measures = [given.measures[measure] for measure in program.measures]
         self._scalars: list[tuple[int, Callable[[Any], Scalar] | None]] = []
@@ -106,11 +107,23 @@ class Launcher:
         if program.log is not None:
             printing.show(outputs.arrays[program.log - self._first], program.prints)
         if self._status is not None and (failed := outputs.arrays[self._status].item()):
-            raise Failure(*program.checks[failed - 1]).report()
+            raise self._error(failed, args)
         result = program.result and self._read(program.result, args, outputs, scalars)
         if self._is_reusable:
             self._spare.append(outputs)
         return result
+
+    def _error(self, number: int, args: Sequence[Any]) -> Exception:
+        error = Failure(*self._program.checks[number - 1]).report()
+        shown = [
+            f"{name} of shape {value.shape}" if isinstance(value, np.ndarray) else f"{name}={value}"
+            for name, value in zip(self._names, args, strict=True)
+            if isinstance(value, np.ndarray | np.generic | int | float)
+        ]
+        error.add_note(
+            f"{self._program.graph.arg.name}() was given: {', '.join(shown) or 'nothing'}"
+        )
+        return error
 
     def _evaluate(self, size: UOp, scalars: Sequence[Scalar]) -> int:
         if size.op is Ops.CONST:

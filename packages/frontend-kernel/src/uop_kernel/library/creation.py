@@ -11,10 +11,12 @@ import numpy as np
 from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import DTypeError
-from uop_kernel.library.rules import define, stands_for
+from uop_kernel.library import python
+from uop_kernel.library.rules import Rule, define, stands_for
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays, indexing
 from uop_kernel.translate.builder import MAX_UNROLLED, Builder
+from uop_kernel.translate.sequences import spell_out
 from uop_kernel.translate.values import Number, Value, View, describe, is_scalar
 
 
@@ -77,10 +79,7 @@ def _eye(builder: Builder, n: Value, *, dtype: Value = None) -> View:
 def array(builder: Builder, x: Value, dtype: Value = None) -> Value:
     """A copy."""
     if isinstance(x, View) and not arrays.is_small(x):
-        chosen = dtype_from(builder, dtype, x.place.dtype)
-        copy = arrays.new_array(builder, chosen, x.shape, None)
-        arrays.fill_with(builder, copy, lambda at: arrays.load(builder, x, at).cast(chosen))
-        return copy
+        return arrays.copy_of(builder, x, dtype_from(builder, dtype, x.place.dtype))
     elements = arrays.elements_of(builder, x)
     if is_scalar(x):
         return Number(builder.scalars.node(x, dtype_from(builder, dtype, _dtype_of(builder, x))))
@@ -88,6 +87,17 @@ def array(builder: Builder, x: Value, dtype: Value = None) -> Value:
         return arrays.from_elements(builder, elements)
     default = x.place.dtype if isinstance(x, View) else None
     return arrays.small_array(builder, dtype_from(builder, dtype, default), elements)
+
+
+@stands_for(np.stack)
+def _stack(builder: Builder, rows: Value, /) -> Value:
+    return array(builder, rows)
+
+
+@stands_for(np.arange)
+def _arange(builder: Builder, *bounds: Value, dtype: Value = int) -> Value:
+    items = Rule("arange", python.make_range).call(builder, bounds, {})
+    return array(builder, tuple(spell_out(builder, items)), dtype)
 
 
 @stands_for(np.copy, "copy")

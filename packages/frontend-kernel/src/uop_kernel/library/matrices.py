@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from uop import dtypes
-from uop.ir import Ops
+from uop.ir import Ops, UOp
 from uop_kernel.library import attributes, elementary
 from uop_kernel.library.rules import define, stands_for
 from uop_kernel.source import RefusalError
@@ -125,6 +125,20 @@ _REDUCTIONS = {"sum": Ops.ADD, "prod": Ops.MUL, "min": Ops.MIN, "max": Ops.MAX}
 for _name, _op in {**_REDUCTIONS, "all": Ops.AND, "any": Ops.OR}.items():
     stands_for(getattr(np, _name), _name)(partial(_reduce, _op))
 define(np.transpose, attributes.transpose)
+
+
+def _position_of(op: Ops, builder: Builder, a: Value, /) -> Value:
+    """The first element that equals the extreme, or the first NaN."""
+    best, scalars = _reduce(op, builder, a), builder.scalars
+    position: Value = Number(UOp.const(0, dtypes.int64))
+    for at, item in reversed(list(enumerate(elements(builder, a).items))):
+        tests = scalars.binary(Ops.EQ, item, best), scalars.binary(Ops.NE, item, item)
+        position = elementary.where(builder, scalars.binary(Ops.OR, *tests), at, position)
+    return position
+
+
+stands_for(np.argmin, "argmin")(partial(_position_of, Ops.MIN))
+stands_for(np.argmax, "argmax")(partial(_position_of, Ops.MAX))
 
 
 @stands_for(np.mean, "mean")

@@ -26,7 +26,7 @@ def as_scalar(builder: Builder, x: Value) -> Value:
 
 
 @stands_for(range)
-def _range(builder: Builder, first: Value, stop: Value = None, step: Value = 1, /) -> Items:
+def make_range(builder: Builder, first: Value, stop: Value = None, step: Value = 1, /) -> Items:
     given = (0, first, step) if stop is None else (first, stop, step)
     start, end, stride = (indexing.as_integer(builder, x, "an argument of `range`") for x in given)
     if stride == 0:
@@ -38,7 +38,7 @@ def _range(builder: Builder, first: Value, stop: Value = None, step: Value = 1, 
 @stands_for(intrinsics.parallel)
 def _parallel(builder: Builder, first: Value, /, *others: Value) -> Parallel:
     spans = [
-        items_of(builder, x) if isinstance(x, Items | range) else _range(builder, x)
+        items_of(builder, x) if isinstance(x, Items | range) else make_range(builder, x)
         for x in (first, *others)
     ]
     if any(items.must_unroll for items in spans):

@@ -181,6 +181,13 @@ def fill_with(builder: Builder, view: View, element: Callable[[Sequence[UOp]], U
     builder.write(view.place, version)
 
 
+def copy_of(builder: Builder, view: View, dtype: DType) -> View:
+    """A copy of an array that is not small."""
+    copy = new_array(builder, dtype, view.shape, None)
+    fill_with(builder, copy, lambda at: load(builder, view, at).cast(dtype))
+    return copy
+
+
 def is_small(view: View) -> bool:
     sizes = [size for size in view.shape if isinstance(size, int)]
     return len(sizes) == len(view.shape) and math.prod(sizes) <= MAX_UNROLLED

@@ -5,7 +5,7 @@ Every access to memory goes through here, and so stays inside the branches that 
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from uop_kernel.translate.values import Contents, Place, Unusable, Value
 MAX_UNROLLED = 64
 """The most elements that an array may have to be used as one value, and trips to be unrolled."""
 STATUS, LOG = "status", "log"
-_AMBIGUOUS = Unusable(
+AMBIGUOUS = Unusable(
     "this array may or may not be one that has been written since, depending on the path taken",
     "Use `.copy()` where one name is given the other's array.",
 )
@@ -77,8 +77,8 @@ class Builder:
         self.buffers: list[Place] = []
         self.checks: dict[Check, int] = {}
         self.prints: list[object] = []
-        self.fixable: dict[UOp, tuple[Topic, Hashable]] = {}
-        """Nodes that a fact would turn into constants: small sizes, and short loops' indices."""
+        self.fixable: dict[UOp, list[tuple[Topic, Hashable]]] = defaultdict(list)
+        """Nodes that a fact would turn into constants: small sizes, and indices of short loops."""
         self.work = 0
         """The statements translated so far, which bounds unrolling."""
         self._made: Counter[Hashable] = Counter()
@@ -157,18 +157,16 @@ class Builder:
             raise RestartError
         for scope in self.scopes:
             if scope.site is not None:
-                written = self.facts.get(Topic.WRITES, scope.site, frozenset())
-                if place.key not in written:
-                    self.facts.learn(Topic.WRITES, scope.site, written | {place.key})
+                self.facts.include(Topic.WRITES, scope.site, place.key)
         self.state.contents[place] = contents
-        self.invalidate_aliases(place)
+        self._spoil_aliases(place)
 
-    def invalidate_aliases(self, place: Place) -> None:
+    def _spoil_aliases(self, place: Place) -> None:
         """A write does not reach the copies that stand for the same array, so they are spoilt."""
         originals = (self.places[key] for key in place.origins if key in self.places)
         for other in (*self._copies, *originals):
             if other is not place and not other.origins.isdisjoint(place.origins):
-                self.state.contents[other] = _AMBIGUOUS
+                self.state.contents[other] = AMBIGUOUS
 
     def check(self, condition: UOp, error: str, message: str) -> UOp | None:
         """Raise a built-in error on the current line unless a condition holds. The assertion."""
@@ -209,11 +207,11 @@ class Builder:
 
     def fix(self, *dims: Dim) -> None:
         """Restart with these as constants, if compiling in sizes and unrolling loops does that."""
+        root = UOp.sink(*(dim for dim in dims if isinstance(dim, UOp)))
         wanted = []
-        for node in UOp.sink(*(dim for dim in dims if isinstance(dim, UOp))).toposort()[:-1]:
-            if node in self.fixable:
-                wanted.append(self.fixable[node])
-            elif node.op is not Ops.CONST and node.op not in Group.ELEMENTWISE:
+        for node in root.toposort(lambda node: node not in self.fixable):
+            wanted += [fact for source in node.src for fact in self.fixable.get(source, ())]
+            if node.op not in (Ops.CONST, Ops.SINK) and node.op not in Group.ELEMENTWISE:
                 return
         for topic, key in wanted:
             self.facts.learn(topic, key)

@@ -10,18 +10,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from uop import dtypes
 from uop.ir import Ops, UOp
 from uop_kernel import library
 from uop_kernel.captures import MISSING, Captures
-from uop_kernel.library import attributes, matrices, printing
+from uop_kernel.library import attributes, printing
 from uop_kernel.source import RefusalError, Source
 from uop_kernel.translate import arrays, forms, indexing, regions
 from uop_kernel.translate.builder import MAX_UNROLLED, Builder
 from uop_kernel.translate.facts import Topic
+from uop_kernel.translate.operators import compare, operate, truth
 from uop_kernel.translate.sequences import spell_out
 from uop_kernel.translate.values import (
-    BOOL,
     Number,
     Unusable,
     Value,
@@ -32,28 +31,6 @@ from uop_kernel.translate.values import (
     number,
 )
 
-OPERATORS: dict[type, Ops] = {
-    ast.Add: Ops.ADD,
-    ast.Sub: Ops.SUB,
-    ast.Mult: Ops.MUL,
-    ast.Div: Ops.DIV,
-    ast.Pow: Ops.POW,
-    ast.FloorDiv: Ops.FLOORDIV,
-    ast.Mod: Ops.MOD,
-    ast.LShift: Ops.SHL,
-    ast.RShift: Ops.SHR,
-    ast.BitAnd: Ops.AND,
-    ast.BitOr: Ops.OR,
-    ast.BitXor: Ops.XOR,
-}
-_COMPARISONS: dict[type, Ops] = {
-    ast.Lt: Ops.LT,
-    ast.LtE: Ops.LE,
-    ast.Gt: Ops.LT,
-    ast.GtE: Ops.LE,
-    ast.Eq: Ops.EQ,
-    ast.NotEq: Ops.NE,
-}
 _INSTEAD = {
     **dict.fromkeys((ast.FunctionDef, ast.Lambda, ast.ClassDef), "Define it outside the kernel."),
     **dict.fromkeys((ast.Import, ast.ImportFrom), "Import it outside the kernel."),
@@ -92,22 +69,12 @@ class Expressions(ABC):
     def visit(self, node: ast.expr | ast.stmt) -> Value:
         return self.at(node, getattr(self, f"_{type(node).__name__.lower()}", _unsupported), node)
 
-    def truth(self, value: Value) -> UOp:
-        if isinstance(value, View):
-            shape = arrays.small_shape(self.builder, value)
-            if any(size != 1 for size in shape):
-                raise RefusalError(f"{describe(value)} has no truth value", "Use `any` or `all`.")
-            (value,) = arrays.elements_of(self.builder, value).items
-        if isinstance(value, Number):
-            return self.scalars.node(value, dtypes.bool_)
-        return UOp.const(bool(value), dtypes.bool_)
-
     def condition(self, node: ast.expr) -> UOp:
         """The truth of an expression. The operands of `and` and `or` then need no common type."""
         if isinstance(node, ast.BoolOp):
             parts = [partial(self._flag, value) for value in node.values]
-            return self.truth(self._short_circuit(parts, isinstance(node.op, ast.And)))
-        return self.at(node, self.truth, self.visit(node))
+            return truth(self.builder, self._short_circuit(parts, isinstance(node.op, ast.And)))
+        return self.at(node, truth, self.builder, self.visit(node))
 
     def _flag(self, node: ast.expr) -> Value:
         return number(self.condition(node), weak=True)
@@ -116,13 +83,13 @@ class Expressions(ABC):
         value = parts[0]()
         if len(parts) == 1:
             return value
-        truth, decided = self.truth(value), value
+        is_true, decided = truth(self.builder, value), value
         if isinstance(value, Number) and value.node.dtype.is_bool:
             decided = self.scalars.convert(not is_and, self.scalars.type_of(value))
         rest = partial(self._short_circuit, parts[1:], is_and)
         if is_and:
-            return regions.choose(self.builder, truth, rest, lambda: decided)
-        return regions.choose(self.builder, truth, lambda: decided, rest)
+            return regions.choose(self.builder, is_true, rest, lambda: decided)
+        return regions.choose(self.builder, is_true, lambda: decided, rest)
 
     def capture(self, value: object) -> Value:
         """An object from outside the kernel. What could change in it is watched."""
@@ -191,17 +158,6 @@ class Expressions(ABC):
             )
         return self.at(target, indexing.subscript, self.builder, array, self.visit(target.slice))
 
-    def operate(self, operator: ast.operator, a: Value, b: Value) -> Value:
-        if isinstance(operator, ast.MatMult):
-            return matrices.matmul(self.builder, a, b)
-        if tuple in (type(a), type(b)) and not isinstance(a, View) and not isinstance(b, View):
-            kinds = {type(a), type(b)}
-            if (type(operator), kinds) in ((ast.Add, {tuple}), (ast.Mult, {tuple, int})):
-                return a + b if isinstance(operator, ast.Add) else a * b
-            raise RefusalError("a tuple or a list has no arithmetic", "Use `np.array([...])`.")
-        function = partial(self.scalars.binary, OPERATORS[type(operator)])
-        return arrays.elementwise(self.builder, function, a, b)
-
     def _constant(self, node: ast.Constant) -> Value:
         return node.value
 
@@ -265,7 +221,7 @@ class Expressions(ABC):
         self.builder.path = path
 
     def _binop(self, node: ast.BinOp) -> Value:
-        return self.operate(node.op, self.visit(node.left), self.visit(node.right))
+        return operate(self.builder, node.op, self.visit(node.left), self.visit(node.right))
 
     def _unaryop(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
@@ -290,38 +246,10 @@ class Expressions(ABC):
 
         def link(operator: ast.cmpop, right: ast.expr) -> Value:
             operands.append(self.visit(right))
-            return self._compare_two(operator, *operands[-2:])
+            return compare(self.builder, operator, *operands[-2:])
 
         links = [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)]
         return self._short_circuit(links, is_and=True)
-
-    def _compare_two(self, operator: ast.cmpop, a: Value, b: Value) -> Value:
-        is_negated = isinstance(operator, ast.IsNot | ast.NotIn | ast.NotEq)
-        is_numeric = [is_scalar(x) or isinstance(x, View) for x in (a, b)]
-        if isinstance(operator, ast.Is | ast.IsNot):
-            if any(isinstance(x, Number | View) for x in (a, b)) and all(is_numeric):
-                raise RefusalError("`is` cannot compare values of the run", "Use `==`.")
-            return (a is b) != is_negated
-        if isinstance(operator, ast.In | ast.NotIn):
-            tests = [self._compare_two(ast.Eq(), a, item) for item in spell_out(self.builder, b)]
-            return self._combine_tests(Ops.OR, tests, is_negated)
-        if isinstance(operator, ast.Eq | ast.NotEq):
-            if type(a) is tuple and type(b) is tuple:
-                tests = list(map(partial(self._compare_two, ast.Eq()), a, b))
-                return self._combine_tests(Ops.AND, [len(a) == len(b), *tests], is_negated)
-            if not all(is_numeric) and not (isinstance(a, View) or isinstance(b, View)):
-                return (not any(is_numeric) and bool(a == b)) != is_negated
-        if not any(is_numeric):
-            raise RefusalError(f"cannot order {describe(a)} and {describe(b)}", "Compare numbers.")
-        operands = (b, a) if isinstance(operator, ast.Gt | ast.GtE) else (a, b)
-        function = partial(self.scalars.binary, _COMPARISONS[type(operator)])
-        return arrays.elementwise(self.builder, function, *operands)
-
-    def _combine_tests(self, op: Ops, tests: Sequence[Value], is_negated: bool) -> Value:
-        result: Value = op is Ops.AND
-        for test in tests:
-            result = self.scalars.binary(op, result, self.scalars.convert(test, BOOL))
-        return self.scalars.binary(Ops.XOR, result, is_negated)
 
     def _slice(self, node: ast.Slice) -> Value:
         return slice(*(x and self.visit(x) for x in (node.lower, node.upper, node.step)))

@@ -17,6 +17,10 @@ class Topic(Enum):
     """The form in which a loop carries a variable."""
     WRITES = auto()
     """The keys of the places that a loop writes."""
+    SPOILS = auto()
+    """The keys of the outer places that a loop writes copies of."""
+    WINDOW = auto()
+    """A slice that is used as a small array, and so must have the full length of its bounds."""
     UNROLL = auto()
     """Whether a loop of a constant length is unrolled, where the first guess was wrong."""
     IN_MEMORY = auto()
@@ -46,6 +50,10 @@ class Facts:
         if self._known.get((topic, key)) != fact:
             self._known[topic, key] = fact
             self.has_changed = True
+
+    def include(self, topic: Topic, key: Hashable, member: Hashable) -> None:
+        """Learn of a member of a set."""
+        self.learn(topic, key, self.get(topic, key, frozenset()) | {member})
 
     def assume(self, topic: Topic, key: Hashable, fact: object) -> Any:
         """What is known, or else `fact`, which nothing has needed so far."""

@@ -13,6 +13,7 @@ from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import Builder
 from uop_kernel.translate.scalars import ON_BOOLEANS
+from uop_kernel.translate.slices import Bounds, select
 from uop_kernel.translate.values import (
     Number,
     Value,
@@ -58,11 +59,11 @@ def subscript(builder: Builder, view: View, key: Value) -> View:
             continue
         size, stride = (1, 0) if item is ... else next(axes)
         if isinstance(item, slice):
-            start, count, step = _slice(builder, item, size)
+            (start, count, step), assertion = select(builder, _bounds_of(builder, item), size)
             kept.append((count, multiply(stride, step)))
         else:
             start, assertion = checked_index(builder, as_integer(builder, item, "an index"), size)
-            guard = builder.later(guard, assertion)
+        guard = builder.later(guard, assertion)
         offset = add(offset, multiply(start, stride))
     shape, strides = tuple(size for size, _ in kept), tuple(stride for _, stride in kept)
     return View(view.place, shape, strides, offset, guard)
@@ -82,8 +83,7 @@ def checked_index(builder: Builder, index: Dim, size: Dim) -> tuple[Dim, UOp | N
     return index, builder.check(condition, "IndexError", "an index is out of range")
 
 
-def _slice(builder: Builder, key: slice, size: Dim) -> tuple[Dim, Dim, int]:
-    """The first position, the count and the step, clamped as Python does."""
+def _bounds_of(builder: Builder, key: slice) -> Bounds:
     start, stop, stride = (
         None if part is None else as_integer(builder, part, "a bound of a slice")
         for part in (key.start, key.stop, key.step)
@@ -92,34 +92,7 @@ def _slice(builder: Builder, key: slice, size: Dim) -> tuple[Dim, Dim, int]:
     (step,) = builder.constants([1 if stride is None else stride], problem, advice)
     if step == 0:
         raise RefusalError(problem, advice)
-    if isinstance(size, int) and not isinstance(start, UOp) and not isinstance(stop, UOp):
-        chosen = range(size)[start:stop:step]
-        return chosen.start if chosen else 0, len(chosen), step
-    ends: tuple[Dim, Dim] = (0, size) if step > 0 else (size - 1, -1)
-    low, high = ends if step > 0 else ends[::-1]
-
-    def clamp(bound: Dim | None, default: Dim) -> Dim:
-        if bound is None:
-            return default
-        node = as_node(bound)
-        from_end, from_start = (node + size).maximum(low), node.minimum(high)
-        if node.bounds.low >= 0 or node.bounds.high < 0:
-            return from_start if node.bounds.low >= 0 else from_end
-        return (node < 0).where(from_end, from_start)
-
-    first = clamp(start, ends[0])
-    return first, trip_count(first, clamp(stop, ends[1]), step), step
-
-
-def trip_count(start: Dim, stop: Dim, step: Dim) -> Dim:
-    """The length of a `range`."""
-    if isinstance(step, UOp):
-        distance = (step > 0).where(as_node(stop - start), start - stop)
-        return ((distance - 1) // abs(step) + 1).maximum(0)
-    if step < 0:
-        start, stop, step = stop, start, -step
-    distance_ = stop if start == 0 else stop - start
-    return arrays.at_least_zero(distance_ if step == 1 else (distance_ + (step - 1)) // step)
+    return Bounds(start, stop, step)
 
 
 def read(builder: Builder, view: View) -> Value:
@@ -141,10 +114,27 @@ def assign(builder: Builder, target: View, value: Value) -> None:
         node = builder.scalars.node(value, dtype)
         arrays.fill_with(builder, target, lambda at: node)
         return
+    is_like = isinstance(value, View) and len(value.shape) == len(target.shape)
+    if is_like and not arrays.is_small(value) and not arrays.is_small(target):
+        _copy_in(builder, target, value)
+        return
     shape = arrays.small_shape(builder, target)
     items = arrays.broadcast(arrays.elements_of(builder, value), shape)
     for at, item in zip(arrays.points(shape), items, strict=True):
         arrays.store(builder, target, at, builder.scalars.node(item, dtype))
+
+
+def _copy_in(builder: Builder, target: View, source: View) -> None:
+    """Assign one large array to another of its shape."""
+    for have, need in zip(source.shape, target.shape, strict=True):
+        if have is not need:
+            fits = builder.check(as_node(have).eq(need), "ValueError", "the two shapes differ")
+            source = replace(source, guard=builder.later(source.guard, fits))
+    if source.place is target.place:  # They may overlap.
+        source = arrays.copy_of(builder, source, source.place.dtype)
+    arrays.fill_with(
+        builder, target, lambda at: arrays.load(builder, source, at).cast(target.place.dtype)
+    )
 
 
 def is_atomic(builder: Builder, target: View, op: Ops | None) -> bool:

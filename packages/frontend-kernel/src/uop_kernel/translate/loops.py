@@ -15,6 +15,7 @@ from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays, indexing, regions
 from uop_kernel.translate.builder import MAX_UNROLLED, Scope
 from uop_kernel.translate.facts import RestartError, Topic
+from uop_kernel.translate.operators import truth
 from uop_kernel.translate.regions import Defined, OpenLoop, meet
 from uop_kernel.translate.scalars import ON_BOOLEANS
 from uop_kernel.translate.sequences import Items, Parallel, items_of
@@ -47,7 +48,9 @@ class Loops(Statements):
         self._iteration(node, lambda: None)
         ends, builder.state.defined = builder.state.defined, builder.state.defined or before
         next_test = partial(self._flag, node.test)
-        again = self.truth(regions.choose(builder, self._running(), next_test, lambda: False))
+        again = truth(
+            self.builder, regions.choose(builder, self._running(), next_test, lambda: False)
+        )
         is_endless = test is TRUE and isinstance(node.test, ast.Constant)
         self._close(node, loop, (start, again))
         self._finish(node, exits, None if is_endless else ends if test is TRUE else before)
@@ -68,7 +71,7 @@ class Loops(Statements):
         else:
             index = loops.new_range(items.count, AxisKind.ORDERED)
             if index.src[0].bounds.high <= MAX_UNROLLED and isinstance(items.count, int):
-                builder.fixable[index] = (Topic.UNROLL, site)
+                builder.fixable[index].append((Topic.UNROLL, site))
             elif index.src[0] in builder.fixable:
                 builder.fixable[index] = builder.fixable[index.src[0]]
             loop = self._open(node, index)

@@ -13,7 +13,7 @@ from uop.ir import Ops, UOp, loops
 from uop.ir.loops import FALSE, TRUE, Branch, Loop
 from uop_kernel.translate import forms
 from uop_kernel.translate.arrays import is_known_at_launch
-from uop_kernel.translate.builder import Builder, Scope, State
+from uop_kernel.translate.builder import AMBIGUOUS, Builder, Scope, State
 from uop_kernel.translate.facts import Topic
 from uop_kernel.translate.forms import Form
 from uop_kernel.translate.values import Place, Unusable, Value, View, identity
@@ -201,8 +201,9 @@ class OpenLoop:
         for name, carries in self._heads.items():
             head = forms.rebuild(builder, self._forms[name], iter(carries), (scope.site, name))
             builder.state.variables[name] = head
-        for key in written & builder.places.keys():
-            builder.invalidate_aliases(builder.places[key])
+        for key in builder.facts.get(Topic.SPOILS, scope.site, ()):
+            if key in builder.places:
+                builder.state.contents[builder.places[key]] = AMBIGUOUS
 
     def _form_at_head(self, name: str) -> Form:
         form = forms.form_of(self._builder, self._entry.variables[name], self._depth)
@@ -250,7 +251,13 @@ class OpenLoop:
         builder.state = self._entry
         for place, carries in self._places.items():
             _set_nodes(builder, place, [self.result(carry) for carry in carries])
-        self._entry.contents |= {p: x for p, x in end.contents.items() if isinstance(x, Unusable)}
+        for place in filter(builder.is_alive, end.contents):
+            if (
+                end.contents[place] is AMBIGUOUS
+                and builder.state.contents.get(place) is not AMBIGUOUS
+            ):
+                builder.state.contents[place] = AMBIGUOUS
+                builder.facts.include(Topic.SPOILS, self._scope.site, place.key)
         for name, carries in self._heads.items():
             key: Hashable = (self._scope.site, name, "result")
             value = forms.rebuild(builder, self._forms[name], map(self.result, carries), key)

@@ -11,7 +11,8 @@ from uop.ir import Dim
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import indexing
 from uop_kernel.translate.builder import Builder
-from uop_kernel.translate.values import Value, View, add, describe, integer, multiply
+from uop_kernel.translate.slices import trip_count
+from uop_kernel.translate.values import Value, View, add, describe, from_python, integer, multiply
 
 MAX_ITEMS = 1024
 """The most items that a comprehension, an unpacking or a `sum` spells out."""
@@ -33,7 +34,7 @@ class Parallel:
 
 
 def span(start: Dim, stop: Dim, step: Dim) -> Items:
-    count = indexing.trip_count(start, stop, step)
+    count = trip_count(start, stop, step)
     return Items(count, lambda index: integer(add(start, multiply(index, step))))
 
 
@@ -42,8 +43,10 @@ def items_of(builder: Builder, value: Value) -> Items:
         return value
     if isinstance(value, range):
         return span(value.start, value.stop, value.step)
-    if type(value) is tuple:
-        return Items(len(value), lambda index: value[cast(int, index)], must_unroll=True)
+    if isinstance(value, tuple):
+        return Items(
+            len(value), lambda index: from_python(value[cast(int, index)]), must_unroll=True
+        )
     if isinstance(value, View) and value.shape:
         return Items(value.shape[0], partial(indexing.row, builder, value))
     if isinstance(value, Parallel):

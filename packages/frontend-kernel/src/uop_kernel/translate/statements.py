@@ -19,7 +19,8 @@ from uop_kernel.captures import Captures
 from uop_kernel.source import RefusalError, Source
 from uop_kernel.translate import arrays, indexing
 from uop_kernel.translate.builder import Builder
-from uop_kernel.translate.expressions import OPERATORS, Expressions
+from uop_kernel.translate.expressions import Expressions
+from uop_kernel.translate.operators import OPERATORS, operate, truth
 from uop_kernel.translate.regions import Defined, Fork, meet
 from uop_kernel.translate.values import Value, View, describe, is_scalar
 
@@ -48,7 +49,7 @@ class Statements(Expressions):
         """What a `return` of this value gives."""
 
     def flag(self, name: str) -> UOp:
-        return self.truth(self.builder.state.variables[name])
+        return truth(self.builder, self.builder.state.variables[name])
 
     def resume(self) -> None:
         """Note that control is here, so that no exit has been taken."""
@@ -121,11 +122,13 @@ class Statements(Expressions):
         current = self.visit(target) if isinstance(target, ast.Name) else self.target_view(target)
         op = OPERATORS.get(type(node.op))
         if not isinstance(current, View):
-            self.assign(target, self.operate(node.op, current, self.visit(node.value)))
+            self.assign(target, operate(self.builder, node.op, current, self.visit(node.value)))
         elif op is not None and indexing.is_atomic(builder, current, op):
             indexing.update(builder, current, op, self.visit(node.value))
         else:
-            result = self.operate(node.op, indexing.read(builder, current), self.visit(node.value))
+            result = operate(
+                self.builder, node.op, indexing.read(builder, current), self.visit(node.value)
+            )
             if current.shape:
                 _require_same_kind(current, result)
             indexing.assign(builder, current, result)
@@ -163,13 +166,14 @@ class Statements(Expressions):
         call = node.exc if isinstance(node.exc, ast.Call) else None
         named = call.func if call else node.exc
         kind: Value = named and self.visit(named)
-        is_error = isinstance(kind, type) and issubclass(kind, Exception)
-        if not is_error or getattr(builtins, kind.__name__, None) is not kind:
+        name = getattr(kind, "__name__", "")
+        is_built_in = isinstance(kind, type) and getattr(builtins, name, None) is kind
+        if not is_built_in or not issubclass(kind, Exception):
             raise RefusalError(
                 "a kernel can raise only built-in errors", 'Use `ValueError("...")`.'
             )
         message = self._message(call.args[0]) if call and call.args else "the kernel raised it"
-        self.builder.check(FALSE, kind.__name__, message)
+        self.builder.check(FALSE, name, message)
         self.builder.state.defined = None
 
     def _message(self, node: ast.expr) -> str:
