@@ -274,3 +274,27 @@ def test_large_arrays_are_assigned_as_in_numpy():
     agree(kernel, numbers(100), np.zeros(70, np.float32), 70)
     with pytest.raises(ValueError, match="shapes differ"):
         kernel(numbers(100), np.zeros(70, np.float32), 69)
+
+
+def test_a_step_of_the_material_point_method_agrees_with_python():
+    def scatter(grid, x, v, deformation, affine, dt: float):
+        cells = len(grid)
+        for p in uop.parallel(len(x)):
+            base = (x[p] * cells - 0.5).astype(int)
+            fx = x[p] * cells - base
+            w = [0.5 * (1.5 - fx) ** 2, 0.75 - (fx - 1) ** 2, 0.5 * (fx - 0.5) ** 2]
+            deformation[p] = (np.eye(2) + dt * affine[p]) @ deformation[p]
+            f = deformation[p]
+            u, s, vh = np.linalg.svd(f)
+            stress = 2 * (f - u @ vh) @ f.T + np.eye(2) * s.prod() * (np.linalg.det(f) - 1)
+            for i in range(3):
+                for j in range(3):
+                    weight = w[i][0] * w[j][1]
+                    offset = (np.array([i, j]) - fx) / cells
+                    node = grid[base[0] + i, base[1] + j]
+                    node[:2] += weight * (v[p] + (affine[p] - dt * stress) @ offset)
+                    node[2] += weight
+
+    x, deformation = numbers(30, 2) / 8 + 0.5, np.eye(2) + numbers(30, 2, 2) / 10
+    arguments = np.zeros((8, 8, 3)), x, x[::-1] - 1, deformation, numbers(30, 2, 2), 0.01
+    agree(scatter, *arguments, tolerance=1e-12)

@@ -113,7 +113,7 @@ def test_overlapping_arguments_behave_as_in_python(views):
         for i in range(len(to)):
             before = source[i]
             to[i] = before + 1
-            to[i] += source[i] * 10
+            to[i] += source[i] * 10 % 97
 
     ours, theirs = np.arange(40), np.arange(40)
     f(*(view.copy() for view in views(ours)))
@@ -228,3 +228,18 @@ def test_postponed_annotations_see_a_dtype_of_an_enclosing_function():
     assert make(uop.int8)(np.array([100], np.int8)) == -56
     with pytest.raises(uop.DTypeError, match="must be a 1-d array of float32"):
         make(np.float32)(np.array([100], np.int8))
+
+
+@pytest.mark.parametrize("strides", [(0, 0), (0, 8), (8, 8)])
+def test_an_array_that_overlaps_itself_behaves_as_in_python(strides):
+    @uop.kernel
+    def f(a):
+        for i in range(a.shape[0]):
+            for j in range(a.shape[1]):
+                a[i, j] = a[i, j] * 3 + i - j
+
+    ours, theirs = np.zeros(80, np.int64), np.zeros(80, np.int64)
+    f(np.lib.stride_tricks.as_strided(ours, (9, 40), strides))
+    with np.errstate(over="ignore"):
+        f.python(np.lib.stride_tricks.as_strided(theirs, (9, 40), strides))
+    np.testing.assert_array_equal(ours, theirs)

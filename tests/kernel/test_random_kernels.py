@@ -16,8 +16,8 @@ def outcome(function, seed):
         return ["IndexError"]
 
 
-def check(seed, **options):
-    text = random_kernel(seed)
+def check(seed, aliasing=False, **options):
+    text = random_kernel(seed, aliasing)
     function = define(text)
     kernel = uop.kernel(function)
     for data in (seed, seed + 300, seed + 600):  # One layout, so one compilation.
@@ -37,3 +37,14 @@ def test_a_random_kernel_agrees_with_python_on_cpu(seed, optimize):
 def test_a_random_kernel_is_valid_and_agrees_with_python_on_interp(seed):
     uop.ir.verify(uop.kernel(define(random_kernel(seed))).graph(*random_arguments(seed)))
     check(seed, device="interp")
+
+
+def test_names_that_may_be_one_array_agree_with_python_or_are_refused():
+    refusals = []
+    for seed in range(40):
+        try:
+            check(seed, aliasing=True, device="interp", verify=False, cache_dir="")
+        except uop.CompileError as error:
+            refusals.append(str(error))
+    assert 0 < len(refusals) < 30
+    assert all("`.copy()`" in message for message in refusals)

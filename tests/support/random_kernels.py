@@ -67,7 +67,8 @@ def bump(w, x):
 
 
 class _Writer:
-    def __init__(self, seed):
+    def __init__(self, seed, statements):
+        self.statements = statements
         self.random, self.lines = Random(seed), []
         self.counters, self.names = [], itertools.count()
 
@@ -99,7 +100,7 @@ class _Writer:
             elif chance < 0.42:
                 self.parallel(level)
             else:
-                self.emit(level, self.random.choice(_STATEMENTS))
+                self.emit(level, self.random.choice(self.statements))
 
     def branch(self, level, exits):
         heads = ["if $bool$:", "elif $bool$:", "else:"]
@@ -185,6 +186,11 @@ _STATEMENTS = [
     *("m[$index$] = $vec$", "m[$index$][1] += $f32$", "t[$int$ % 20] += $i32$"),
     "bump(m[$index$], $f32$)",
 ]
+_ALIASING = [
+    *("u = v", "v = u", "u, v = v, u", "u = $vec$", "v = $vec$ + 1", "u = u + 1", "u = u[::-1]"),
+    *("u = v if $bool$ else u", "u = pick($bool$, u, v)", "u = np.ones(3)", "v = np.ones(3)"),
+    *("u[0] += 1", "v[1] = $f32$", "v += u", "bump(v, y)", "m[1] = u", "y += np.float32(v[0])"),
+]
 _IN_PARALLEL = [
     "out[@] = b[@ % 7] * x + y",
     "if b[@ % 7] > 0:\n    s += np.int32(@) * 3",
@@ -196,8 +202,11 @@ _IN_PARALLEL = [
 ]
 
 
-def random_kernel(seed):
-    """The text of a module, whose function `f` takes `random_arguments`."""
-    writer = _Writer(seed)
+def random_kernel(seed, aliasing=False):
+    """The text of a module, whose function `f` takes `random_arguments`.
+
+    With `aliasing`, it gives small arrays several names, and a kernel may refuse it.
+    """
+    writer = _Writer(seed, _ALIASING if aliasing else _STATEMENTS)
     writer.block(1, [_RESULT])
     return "\n".join([_HELPERS, _PROLOGUE + "\n".join(writer.lines), f"    {_RESULT}\n"])
