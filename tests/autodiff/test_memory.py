@@ -11,9 +11,6 @@ from uop.plugins.registry import get_device
 
 STEPS, WIDTH = 24, 512
 WHOLE = (STEPS + 1) * WIDTH * 8
-FUSED_LATE = pytest.mark.xfail(
-    reason="the scheduler fuses readers of several versions, so that each update needs a copy"
-)
 
 
 @uop.kernel
@@ -72,8 +69,8 @@ def by_both(x, t):
     "step",
     [
         by_kernels,
-        pytest.param(with_a_reading_kernel, marks=FUSED_LATE),
-        pytest.param(with_a_reading_tensor_op, marks=FUSED_LATE),
+        with_a_reading_kernel,
+        with_a_reading_tensor_op,
         overwriting_what_it_read,
         by_tensor_ops,
         by_both,

@@ -183,3 +183,16 @@ def test_an_overlapping_update_stores_its_value_and_not_its_base():
     result = schedule([update(x, 1, tensors.shrink(x, [0], [10]))], 1)
     assert result.outputs == (0,)
     assert [evaluate(size, {}) for size in result.new_slots.values()] == [40]
+
+
+def test_sums_between_updates_do_not_make_each_update_copy_its_base():
+    array = normal(25, 512)
+    x, total, expected = uop.asarray(array), 0, 0
+    for t in range(5):
+        x[t + 1], array[t + 1] = x[t] / 2, array[t] / 2
+        total, expected = total + (x[t] ** 2).sum(), expected + (array[t] ** 2).sum()
+    with uop.profile() as profile:
+        uop.realize(total, x)
+    assert sum(launch.bytes >= array.nbytes for launch in profile.launches) <= 1
+    assert_close(total, expected)
+    assert_close(x, array)

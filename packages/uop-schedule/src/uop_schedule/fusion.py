@@ -24,7 +24,7 @@ from uop_schedule.nests import (
     Role,
     squeezed,
 )
-from uop_schedule.prepare import Prepared, is_empty, unshaped
+from uop_schedule.prepare import Prepared, is_empty, readers_between_updates, unshaped
 from uop_schedule.staging import MAX_COPIES, Staging
 
 MAX_NEST_SIZE = 512
@@ -65,6 +65,7 @@ class _Fuser:
         self.fused = set(prepared.fused)
         self.feeds: set[UOp] = set()
         """Values that are computed as part of a contraction's operand."""
+        self.prompt = readers_between_updates(self.fusion.nodes, prepared.stored)
         self.open_nests: dict[tuple[int, tuple[Dim, ...]], Nest] = {}
         self.shared_ranges: dict[object, Path] = {}
 
@@ -105,6 +106,8 @@ class _Fuser:
             return "it is written in its own order"
         if node in self.levels:
             return "it is read or updated as a whole buffer"
+        if node.op is Ops.REDUCE and node in self.prompt:
+            return "it reads a version that a later update replaces"
         if node.op is Ops.RESHAPE and unshaped(node).op is not Ops.BUFFER:
             depths = [self.indexer.division_depth(i) for access in accesses for i in access.at]
             if max(depths, default=0) >= MAX_DIVISION_DEPTH:
@@ -155,6 +158,8 @@ class _Fuser:
             access = self._new_nest(shape, level, ordered=range(len(shape)))
         elif node.op is Ops.SCAN:
             access = self._new_nest(shape, level, ordered=node.arg.axes)
+        elif node in self.prompt:
+            access = self._new_nest(shape, level)
         else:
             access = self._join_reader(node, accesses, level) or self._share_nest(
                 node, shape, level

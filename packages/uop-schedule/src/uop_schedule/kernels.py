@@ -71,13 +71,6 @@ def _read(memory: UOp, position: UOp, gate: UOp, dtype: DType) -> UOp:
     return loops.index(memory, position, gate).cast(dtype)
 
 
-def base_of(update: UOp) -> UOp | None:
-    """The value whose contents a partial update starts from."""
-    if update.op is Ops.RESULT:
-        return unshaped(update.src[0].src[int(update.arg)])
-    return unshaped(update.src[0]) if update.op in Group.UPDATE else None
-
-
 def build_steps(
     fusion: Fusion, prepared: Prepared, indexer: Indexer, memories: Memories
 ) -> list[Step]:

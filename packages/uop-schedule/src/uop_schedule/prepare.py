@@ -8,12 +8,14 @@ has none, and sizes are in canonical form, so that simplifying an index never ch
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from uop.ir import Group, Ops, UOp, tensors, transform
 from uop.ir.algebra import simplify
 
-IN_MEMORY = Group.UPDATE | {Ops.BUFFER, Ops.RESULT}
+UPDATED = Group.UPDATE | {Ops.RESULT}
+IN_MEMORY = UPDATED | {Ops.BUFFER}
 """Ops whose result is a whole buffer, whatever the scheduler chooses."""
 
 
@@ -35,6 +37,28 @@ def unshaped(node: UOp) -> UOp:
     while node.op is Ops.RESHAPE:
         node = node.src[0]
     return node
+
+
+def base_of(update: UOp) -> UOp | None:
+    """The value whose contents a partial update starts from."""
+    if update.op is Ops.RESULT:
+        return unshaped(update.src[0].src[int(update.arg)])
+    return unshaped(update.src[0]) if update.op in Group.UPDATE else None
+
+
+def readers_between_updates(nodes: Sequence[UOp], stored: Collection[UOp]) -> set[UOp]:
+    """The values that are computed from a version which one update makes and the next replaces.
+
+    A nest that read two such versions would keep the update between them from running in place.
+    """
+    passing = {base for base in map(base_of, nodes) if base is not None and base.op in UPDATED}
+    readers: set[UOp] = set()
+    for node in nodes if passing else ():
+        if node.op in UPDATED or node.op is Ops.CALL:
+            continue
+        if any(x in passing or (x in readers and x not in stored) for x in node.src):
+            readers.add(node)
+    return readers
 
 
 def is_empty(node: UOp) -> bool:

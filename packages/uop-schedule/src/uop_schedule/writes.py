@@ -13,8 +13,8 @@ from typing import NamedTuple
 from uop.ir import Ops, UOp, loops, tensors
 from uop.ir.algebra import simplify
 from uop.ir.node import as_node
-from uop_schedule.kernels import Memories, Step, Write, base_of
-from uop_schedule.prepare import Prepared
+from uop_schedule.kernels import Memories, Step, Write
+from uop_schedule.prepare import Prepared, base_of
 
 
 class Ordered(NamedTuple):
