@@ -59,7 +59,7 @@ class Program:
                 )
 
     def _check(self, buffers: Sequence[NDArray[Any]], scalars: Sequence[Scalar]) -> None:
-        name, count, names = self.signature
+        name, count, names = self.signature.name, self.signature.buffers, self.signature.scalars
         if (len(buffers), len(scalars)) != (count, len(names)):
             raise TypeError(
                 f"kernel {name} takes {count} buffers and {len(names)} scalars, "

@@ -13,7 +13,7 @@ from uop_autodiff.tensor_rules import zeros_like
 
 
 def scalars_of(call: UOp) -> dict[str, UOp]:
-    _, count, names = call.arg.kernel.arg
+    count, names = call.arg.kernel.arg.buffers, call.arg.kernel.arg.scalars
     return dict(zip(names, call.src[count:], strict=True))
 
 

@@ -32,7 +32,7 @@ class Adjoint(NamedTuple):
 def adjoint_of(kernel: UOp, wanted: tuple[int, ...]) -> Adjoint:
     """The kernels that give the cotangents of some arguments: buffers, or after them, scalars."""
     structure = Structure(kernel)
-    _, count, names = kernel.arg
+    count, names = kernel.arg.buffers, kernel.arg.scalars
     arguments = {
         node: node.arg if node.op is Ops.PARAM else count + names.index(node.arg.name)
         for node in structure.nodes

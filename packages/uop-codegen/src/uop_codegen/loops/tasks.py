@@ -52,12 +52,12 @@ def split_tasks(graph: UOp, context: PassContext) -> UOp:
         kinds = [x.arg.kind for x in around if x.op is Ops.RANGE]
         if not is_free(node.src[0]) or any(kind is not AxisKind.ORDERED for kind in kinds):
             return None
-        return _split(Region(node), device)
+        return _split(Region(node), device, is_repeatable=graph.arg.repeatable)
 
     return expand_loops(graph, split) if device.phases else graph
 
 
-def _split(region: Region, device: Description) -> Sequence[UOp] | None:
+def _split(region: Region, device: Description, *, is_repeatable: bool) -> Sequence[UOp] | None:
     reducers = find_reducers(region)
     if reducers is None or any(x.op is Ops.BARRIER for x in region.nodes):
         return None
@@ -67,10 +67,16 @@ def _split(region: Region, device: Description) -> Sequence[UOp] | None:
         return None
     nest = _rectangular_nest(region)
 
+    private = PrivateCopies(region, device)
+    racing = _float_atomics(region) if is_repeatable else set()
+    if not racing.issubset(private.memories.values()):
+        return None
+
     def shared(*guards: UOp) -> Sequence[UOp]:
+        if racing:
+            return Copy(region, guards).loop(initials(region))
         return _run(region, reducers, _cut(nest, wanted), guards, None)
 
-    private = PrivateCopies(region, device)
     if not private.memories:
         return shared()
     copies = settle(private.affordable(work))
@@ -79,6 +85,15 @@ def _split(region: Region, device: Description) -> Sequence[UOp] | None:
         return _run(region, reducers, _cut(nest, wanted.minimum(copies)), [side], private)
 
     return branch(settle(copies > 0), apart, shared)
+
+
+def _float_atomics(region: Region) -> set[UOp]:
+    """The memories whose rounding would depend on which thread comes first."""
+    return {
+        memory
+        for memory, accesses in shared_accesses(region).items()
+        if memory.dtype.is_float and any(x.op is Ops.ATOMIC for x in accesses)
+    }
 
 
 def _rectangular_nest(region: Region) -> list[UOp]:

@@ -113,6 +113,8 @@ class Signature(NamedTuple):
     name: str
     buffers: int
     scalars: tuple[str, ...] = ()
+    repeatable: bool = False
+    """Its float atomics must combine in the same order on every run."""
 
 
 class Callee(NamedTuple):

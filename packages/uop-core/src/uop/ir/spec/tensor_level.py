@@ -153,7 +153,7 @@ def _call(node: UOp) -> Problems:
     kernel, writes = node.arg
     if not isinstance(kernel.arg, Signature):
         yield f"its kernel must be a SINK with a Signature, but is {show(kernel)}"
-    _, count, names = kernel.arg
+    count, names = kernel.arg.buffers, kernel.arg.scalars
     if len(node.src) != count + len(names):
         yield f"its kernel takes {count} buffers and {len(names)} scalars, not {len(node.src)}"
     for slot, source in enumerate(node.src):
