@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from uop.ir import AxisKind, Ops, UOp
+from uop.ir.liveness import remove_unused
 from uop_codegen.loops import SCHEDULED
 from uop_codegen.optimize.scalars import Scalars
 from uop_codegen.optimize.sweep import sweep
-from uop_codegen.optimize.unused import remove_unused
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
