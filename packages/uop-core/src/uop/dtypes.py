@@ -162,6 +162,11 @@ def unsigned(bits: int) -> DType:
     return BY_NAME[f"uint{bits}"]
 
 
+def stored(dtype: DType) -> DType:
+    """The type in which memory holds values of this one, since `index` is never stored."""
+    return int64 if dtype is index else dtype
+
+
 def as_dtype(spec: object) -> DType:
     """The tensor dtype for one of ours, one of NumPy's, a name, or `bool`, `int` or `float`."""
     found: DType | None

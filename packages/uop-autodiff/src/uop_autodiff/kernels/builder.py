@@ -30,7 +30,7 @@ class Builder:
         self._numbers = itertools.count()
 
     def alloc(self, dtype: DType, size: UOp) -> UOp:
-        memory = loops.alloc(stored_dtype(dtype), size, *self.scopes)
+        memory = loops.alloc(dtypes.stored(dtype), size, *self.scopes)
         self.versions[memory] = memory
         return memory
 
@@ -112,10 +112,6 @@ class Builder:
         last = dict(zip(updates, loops.results(node), strict=True))
         self.versions = before | {memory: last[at_start[memory]] for memory in changed}
         return last
-
-
-def stored_dtype(dtype: DType) -> DType:
-    return dtypes.int64 if dtype is dtypes.index else dtype
 
 
 def within(memory: UOp, position: UOp, gate: UOp = TRUE) -> UOp:

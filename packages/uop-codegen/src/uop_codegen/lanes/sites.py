@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from uop.ir.algebra import simplify
 from uop.ir.args import AxisKind
-from uop.ir.loops import after, branch, fresh_id, with_id
+from uop.ir.loops import after, branch, fresh_id, id_of, with_id
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.rewrite import transform
@@ -29,7 +29,7 @@ class Site(NamedTuple):
 
     @staticmethod
     def of(body: Region) -> Site:
-        scopes = tuple(sorted(body.node.scopes, key=identity))
+        scopes = tuple(sorted(body.node.scopes, key=id_of))
         return Site(scopes, tuple(filter(_may_not_run, scopes)))
 
     def inside(self, scope: UOp) -> Site:
@@ -88,11 +88,6 @@ def hold(node: UOp, scopes: Sequence[UOp]) -> UOp:
 def fresh(node: UOp, src: Sequence[UOp]) -> UOp:
     """A range, a scope or an allocation, with new sources and a new identity."""
     return with_id(node.replace(src=src), fresh_id())
-
-
-def identity(scope: UOp) -> int:
-    """A key that sorts scopes in the same order in every process."""
-    return int(scope.arg if scope.op is Ops.SCOPE else scope.arg.id)
 
 
 def _may_not_run(scope: UOp) -> bool:

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from uop import dtypes
-from uop.dtypes import DType, Scalar
 from uop.ir.args import AxisKind
 from uop.ir.loops import TRUE
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
+from uop.ir.tensors import neutral_of
 from uop_codegen.lanes.accesses import Accesses
 from uop_codegen.lanes.body import Accumulation, Body, LockstepError
 from uop_codegen.lanes.control import Control
@@ -135,14 +135,5 @@ class _Widening:
         if factors:
             lanes = UOp(Ops.MUL, lanes.dtype, (lanes, *factors), update.arg)
         if self.mask is not TRUE:
-            lanes = self.mask.where(lanes, neutral(op, update.dtype))
+            lanes = self.mask.where(lanes, neutral_of(op, update.dtype))
         return update.replace(op=op, src=(initial, reduce_lanes(op, lanes)))
-
-
-def neutral(op: Ops, dtype: DType) -> Scalar:
-    """The operand that leaves every value as it is."""
-    if op is Ops.MAX or op is Ops.MIN:
-        return dtype.min if op is Ops.MAX else dtype.max
-    if op is Ops.MUL or op is Ops.AND:
-        return 1 if op is Ops.MUL else -1
-    return -0.0 if dtype.is_float else 0  # Adding 0.0 would turn a sum of -0.0 into 0.0.

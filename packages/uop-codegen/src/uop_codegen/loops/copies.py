@@ -9,9 +9,9 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from uop.ir import AxisKind, Group, Ops, UOp, evaluate, transform
-from uop.ir.loops import TRUE, Loop, carry, new_range, results
+from uop.ir.loops import TRUE, Loop, carry, id_of, new_range, results
 from uop_codegen.lanes.region import Region
-from uop_codegen.lanes.sites import fresh, hold, identity
+from uop_codegen.lanes.sites import fresh, hold
 
 SHORT = 4
 """A loop of at most this many iterations, known when compiling, is short."""
@@ -54,7 +54,7 @@ def initials(region: Region) -> list[UOp]:
 
 
 def sorted_scopes(nodes: Iterable[UOp]) -> list[UOp]:
-    return sorted(frozenset().union(*[node.scopes for node in nodes]), key=identity)
+    return sorted(frozenset().union(*[node.scopes for node in nodes]), key=id_of)
 
 
 def quotient(a: UOp, b: UOp | int) -> UOp:

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from uop.ir import Group, Ops, UOp, simplify, substitute, tensors, transform
 from uop.ir.loops import TRUE, Branch, Loop, memory_of
 from uop.ir.node import as_node
+from uop.ir.shapes import as_dim
 from uop_codegen.loops.atomics import plain_update
 from uop_codegen.loops.copies import scopes_around
 from uop_codegen.loops.guards import move_guards
-from uop_codegen.loops.views import as_dim, is_known_at_launch, shape_of, view_at
+from uop_codegen.loops.views import is_known_at_launch, shape_of, view_at
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from uop.ir import AxisKind, Group, Math, Ops, UOp
 from uop.ir.loops import TRUE, Branch, Loop, loop
 from uop.ir.node import users_of
+from uop.ir.tensors import neutral_of
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
-from uop_codegen.lanes.vectorizer import neutral
 from uop_codegen.loops.copies import (
     Copy,
     Tile,
@@ -33,7 +33,7 @@ class Reducer(NamedTuple):
     mode: Math | None
 
     def start(self, like: UOp) -> UOp:
-        return UOp.const(neutral(self.op, like.dtype), like.dtype)
+        return UOp.const(neutral_of(self.op, like.dtype), like.dtype)
 
     def may_start_from(self, value: UOp) -> bool:
         """Whether every part of a loop may start from a value, and not just the first."""

@@ -9,10 +9,7 @@ from uop.ir import Dim, Group, Ops, UOp, simplify, tensors
 from uop.ir.algebra.polynomial import ONE, ZERO, Polynomial, without
 from uop.ir.loops import TRUE
 from uop.ir.node import as_node
-
-
-def as_dim(size: UOp) -> Dim:
-    return int(size.arg) if size.op is Ops.CONST else size
+from uop.ir.shapes import as_dim
 
 
 def shape_of(ranges: Sequence[UOp]) -> tuple[Dim, ...]:

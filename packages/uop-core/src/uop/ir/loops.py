@@ -166,6 +166,11 @@ def memory_of(version: UOp) -> UOp:
     return version
 
 
+def id_of(node: UOp) -> int:
+    """The identity of a range, a scope or an allocation. It sorts alike in every process."""
+    return int(node.arg if node.op is Ops.SCOPE else node.arg.id)
+
+
 def with_id(node: UOp, number: int) -> UOp:
     """A range, a scope or an allocation, with another identity."""
     return node.replace(arg=number if node.op is Ops.SCOPE else node.arg._replace(id=number))

@@ -36,6 +36,11 @@ def identity_of(op: Ops, dtype: DType) -> Scalar:
     return dtype.convert({Ops.MUL: 1, Ops.AND: -1}.get(op, 0))
 
 
+def neutral_of(op: Ops, dtype: DType) -> Scalar:
+    """The operand that leaves every other exactly as it is, even -0.0."""
+    return -0.0 if op is Ops.ADD and dtype.is_float else identity_of(op, dtype)
+
+
 def buffer(number: int, device: str, dtype: DType, size: Dim) -> UOp:
     return UOp(Ops.BUFFER, dtype, (as_node(size),), BufferId(number, device))
 
