@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import uop
-from uop.runtime.buffers import unshaped
+from uop.ir.tensors import unshaped
 
 
 def leaf(*values):

@@ -10,8 +10,8 @@ from support.storages import DEVICES, address, stored, total, written
 from uop import dtypes
 from uop.errors import DeviceError, ShapeError, TraceError
 from uop.ir import Ops, Transfer, UOp, tensors
+from uop.ir.tensors import unshaped
 from uop.plugins.registry import get_device
-from uop.runtime.buffers import unshaped
 from uop.runtime.driver import placeholder, realize
 from uop.runtime.profile import profile
 from uop.runtime.storage import Storage

@@ -3,7 +3,7 @@
 import numpy as np
 
 from uop.ir import Ops, UOp, tensors
-from uop.runtime.buffers import unshaped
+from uop.ir.tensors import unshaped
 from uop.runtime.storage import Storage
 
 DEVICES = ("interp", "cpu")

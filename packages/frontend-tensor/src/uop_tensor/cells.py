@@ -14,8 +14,8 @@ from functools import partial
 from uop.errors import DeviceError, TraceError
 from uop.ir import Ops, UOp
 from uop.ir.sizes import typical_count
+from uop.ir.tensors import unshaped
 from uop.runtime import driver
-from uop.runtime.buffers import unshaped
 from uop.runtime.origins import user_origin
 from uop.runtime.realization import EPOCH
 from uop.runtime.storage import Storage

@@ -13,7 +13,7 @@ from uop.errors import GradientError
 from uop.ir import Group, Ops, Transfer, UOp, tensors
 from uop.ir.node import Dim
 from uop.ir.shapes import as_dims, offsets_of
-from uop.runtime.buffers import unshaped
+from uop.ir.tensors import unshaped
 from uop_autodiff.elementwise import Cotangent
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from uop.ir import AxisKind, Dim, Group, Ops, UOp
 from uop.ir.loops import TRUE, new_range
+from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
 from uop_schedule.costs import code_size, contraction_of, estimate, operands_of
 from uop_schedule.movement import ZERO, Index, Indexer, is_within
@@ -24,7 +25,7 @@ from uop_schedule.nests import (
     Role,
     squeezed,
 )
-from uop_schedule.prepare import Prepared, is_empty, readers_between_updates, unshaped
+from uop_schedule.prepare import Prepared, is_empty, readers_between_updates
 from uop_schedule.staging import MAX_COPIES, Staging
 
 MAX_NEST_SIZE = 512

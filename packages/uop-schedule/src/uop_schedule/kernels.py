@@ -15,11 +15,12 @@ from uop.ir import Allocation, Group, Ops, UOp, loops, tensors
 from uop.ir.algebra import simplify_under
 from uop.ir.loops import TRUE
 from uop.ir.node import as_node
+from uop.ir.tensors import unshaped
 from uop_schedule.costs import operands_of
 from uop_schedule.fusion import viewed
 from uop_schedule.movement import Indexer
 from uop_schedule.nests import Access, Evaluation, Fusion, Nest, Path
-from uop_schedule.prepare import Prepared, unshaped
+from uop_schedule.prepare import Prepared
 
 
 class Write(NamedTuple):
@@ -43,10 +44,6 @@ class Step:
     """The positions at which each value is read. `None` is anywhere."""
 
 
-def stored_dtype(dtype: DType) -> DType:
-    return dtypes.int64 if dtype is dtypes.index else dtype
-
-
 class Memories:
     """The program-wide `PARAM` of each value that is in memory."""
 
@@ -57,7 +54,7 @@ class Memories:
     def param(self, value: UOp) -> UOp:
         if value not in self._params:
             size = tensors.product(value.shape)
-            param = loops.param(len(self._params), stored_dtype(value.dtype), size)
+            param = loops.param(len(self._params), dtypes.stored(value.dtype), size)
             self._params[value], self.values[param] = param, value
         return self._params[value]
 
@@ -127,7 +124,7 @@ class _Builder:
         value = self.elements[node, own]
         if axes:
             ranges = [own.at[axis] for axis in axes]
-            dtype, size = stored_dtype(node.dtype), as_node(tensors.product(shape))
+            dtype, size = dtypes.stored(node.dtype), as_node(tensors.product(shape))
             memory = UOp(Ops.ALLOC, dtype.memory, (size,), Allocation(loops.fresh_id()))
             staged = loops.stage(
                 memory, self.indexer.ravel(ranges, shape), value.cast(dtype), ranges
@@ -154,7 +151,7 @@ class _Builder:
     def _write(self, node: UOp, access: Access, position: UOp, value: UOp) -> None:
         step = self._step(access.nest)
         combine = node.arg if node.op is Ops.SCATTER else None
-        value = value.cast(stored_dtype(node.dtype))
+        value = value.cast(dtypes.stored(node.dtype))
         step.writes.append(Write(node, position, value, access.nest.ranges, combine))
         step.results.append(node)
 

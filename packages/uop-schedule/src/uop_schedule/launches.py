@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from uop.ir import Group, Ops, Signature, UOp, loops, substitute, tensors
 from uop.ir.algebra import simplify
 from uop.ir.node import as_node
+from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
 from uop.runtime.schedule import KernelCall
 from uop_schedule.kernels import Memories, Step
-from uop_schedule.prepare import unshaped
 
 MAX_NESTS = 4
 

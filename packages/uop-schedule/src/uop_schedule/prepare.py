@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from uop.ir import Group, Ops, UOp, tensors, transform
 from uop.ir.algebra import simplify
+from uop.ir.tensors import unshaped
 
 UPDATED = Group.UPDATE | {Ops.RESULT}
 IN_MEMORY = UPDATED | {Ops.BUFFER}
@@ -30,13 +31,6 @@ class Prepared:
     """Stored values that must be whole in memory before any of their readers starts."""
     replaces: dict[UOp, UOp] = field(default_factory=dict)
     """For a value that overwrites a whole input, that input: it may take over its memory."""
-
-
-def unshaped(node: UOp) -> UOp:
-    """The node whose memory a reshaped node can share."""
-    while node.op is Ops.RESHAPE:
-        node = node.src[0]
-    return node
 
 
 def base_of(update: UOp) -> UOp | None:

@@ -6,6 +6,7 @@ import dataclasses
 import sys
 
 from uop.ir import Group, Ops, UOp
+from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
 from uop.runtime.schedule import Request, Schedule
 from uop_schedule.fusion import fuse_graph
@@ -13,7 +14,7 @@ from uop_schedule.kernels import Memories, Step, build_steps
 from uop_schedule.launches import group_launches, kernel_call
 from uop_schedule.memory_plan import plan_memory
 from uop_schedule.movement import Indexer
-from uop_schedule.prepare import Prepared, base_of, prepare, unshaped
+from uop_schedule.prepare import Prepared, base_of, prepare
 from uop_schedule.repeats import share_kernels
 from uop_schedule.report import describe
 from uop_schedule.writes import order_steps, reads_what_it_overwrites

@@ -8,7 +8,7 @@ import operator
 from uop.dtypes import DType, Kind
 from uop.errors import DTypeError, ShapeError
 from uop.ir import Group, Ops, UOp, tensors
-from uop.runtime.buffers import unshaped
+from uop.ir.tensors import unshaped
 from uop_tensor import views
 from uop_tensor.graphs.indexing import Picked
 from uop_tensor.graphs.promotion import Operand, convert

@@ -14,6 +14,8 @@ from uop.ir.args import BufferId, Callee, Fault, Reduction
 from uop.ir.node import Dim, UOp, as_node
 from uop.ir.ops import Ops
 
+_RESHAPE = Ops.RESHAPE  # Read at every launch, and a global is faster than a member of an enum.
+
 
 def product(dims: Iterable[Dim]) -> Dim:
     """The number of elements in a shape."""
@@ -59,6 +61,13 @@ def reshape(x: UOp, shape: Sequence[Dim]) -> UOp:
     if x.shape == tuple(shape):
         return x
     return UOp(Ops.RESHAPE, x.dtype, (x, *map(as_node, shape)))
+
+
+def unshaped(node: UOp) -> UOp:
+    """The node under any reshapes, whose memory this one can share."""
+    while node.op is _RESHAPE:
+        node = node.src[0]
+    return node
 
 
 def flatten(x: UOp) -> UOp:

@@ -15,7 +15,6 @@ from uop.dtypes import DType
 from uop.ir import tensors
 from uop.ir.args import Fault
 from uop.ir.node import Dim, UOp
-from uop.ir.ops import Ops
 from uop.runtime.device import Device, Memory
 from uop.runtime.faults import Failure
 from uop.runtime.locks import ProcessLock, after_fork
@@ -24,7 +23,6 @@ OWNERSHIP = ProcessLock()
 """Held while a thread lets go of a node to see if it dies, so that only one of them sees it die."""
 
 LOST = Fault("RuntimeError", "this value was lost: the run that was writing it did not finish")
-_RESHAPE = Ops.RESHAPE
 
 
 class Filling:
@@ -91,12 +89,6 @@ def new_buffer(contents: Contents | None, dtype: DType, shape: Sequence[Dim], de
     node = tensors.buffer(next(_numbers.counter), device, dtype, tensors.product(shape))
     node.payload = contents
     return tensors.reshape(node, shape)
-
-
-def unshaped(node: UOp) -> UOp:
-    while node.op is _RESHAPE:
-        node = node.src[0]
-    return node
 
 
 def duplicate(memory: Memory, device: Device) -> Memory:

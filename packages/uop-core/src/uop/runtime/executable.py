@@ -12,8 +12,9 @@ from uop.ir import tensors
 from uop.ir.evaluate import compile_scalars
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
+from uop.ir.tensors import unshaped
 from uop.plugins import registry
-from uop.runtime.buffers import Contents, duplicate, new_buffer, unshaped
+from uop.runtime.buffers import Contents, duplicate, new_buffer
 from uop.runtime.capture import Capture
 from uop.runtime.jobs import Job, Result, contents_of
 from uop.runtime.programs import Program, find_program

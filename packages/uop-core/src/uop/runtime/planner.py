@@ -19,9 +19,9 @@ from uop.ir.node import UOp, as_node
 from uop.ir.ops import Ops
 from uop.ir.rewrite import substitute
 from uop.ir.spec import stage_of, verify
+from uop.ir.tensors import unshaped
 from uop.plugins import registry
 from uop.plugins.passes import PassContext
-from uop.runtime.buffers import unshaped
 from uop.runtime.description import Description
 from uop.runtime.disk_cache import DiskCache
 from uop.runtime.host_scalars import HOST, with_host_scalars

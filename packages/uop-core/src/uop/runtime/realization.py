@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from uop.ir import tensors
 from uop.ir.args import Origin
 from uop.ir.node import UOp
-from uop.runtime.buffers import unshaped
+from uop.ir.tensors import unshaped
 from uop.runtime.capture import Capture, Template
 from uop.runtime.jobs import Job, Result, contents_of
 from uop.runtime.locks import ProcessLock

@@ -20,8 +20,9 @@ from uop.errors import ShapeError
 from uop.ir.evaluate import evaluate
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
+from uop.ir.tensors import unshaped
 from uop.plugins.registry import get_device
-from uop.runtime.buffers import OWNERSHIP, Contents, duplicate, new_buffer, unshaped
+from uop.runtime.buffers import OWNERSHIP, Contents, duplicate, new_buffer
 from uop.runtime.capture import WRITES
 from uop.runtime.device import Memory
 from uop.runtime.planner import require_dtypes
