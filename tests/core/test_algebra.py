@@ -11,6 +11,7 @@ from uop import dtypes
 from uop.dtypes import float32, float64, int32, int64, uint8
 from uop.ir import Axis, AxisKind, Ops, PatternMatcher, UOp, graph_rewrite, loops, render, simplify
 from uop.ir.algebra import RULES, linear_form, simplify_under
+from uop.ir.evaluate import evaluate
 
 CASES = 120
 n, m = UOp.variable("n", 0, 1 << 20), UOp.variable("m", 0, 1 << 20)
@@ -184,3 +185,16 @@ def test_a_long_chain_is_folded_without_recursion():
     for _ in range(3000):
         node += 1
     assert simplify(node) is s + 3000
+
+
+def test_deeply_nested_divisions_keep_their_value_and_do_not_grow():
+    def shuffled(x):
+        for _ in range(40):
+            x = x % 6 * 35 + x // 6
+        return x
+
+    expression = shuffled(UOp.variable("v", 0, 209))
+    simple = simplify(expression)
+    assert len(simple.toposort()) < 2 * len(expression.toposort())
+    for value in (0, 1, 77, 209):
+        assert evaluate(simple, {"v": value}) == shuffled(value)

@@ -118,3 +118,13 @@ def test_an_integer_exponent_that_keeps_changing_stops_compiling():
         for exponent in range(10, 70):
             assert (x**exponent).tolist() == (base**exponent).tolist()
     assert not profile.compiles
+
+
+def test_a_long_chain_of_integer_arithmetic_under_jit_gives_what_python_does():
+    def scrambled(n):
+        for _ in range(60):
+            n = (n * 7 + n // 3) % 1000
+        return n
+
+    pick = uop.jit(lambda x, n: x[scrambled(n)])
+    assert [pick(uop.arange(1000), n).item() for n in (3, 8)] == [scrambled(3), scrambled(8)]

@@ -23,6 +23,8 @@ from uop_tensor.tracing.scalars import Kind, Scalars, kind_of
 from uop_tensor.tracing.trace import ACTIVE
 
 Function = Callable[..., Any]
+MAX_NODES = 64
+"""A longer expression is left to Python, so that a chain of them is traced in linear time."""
 _COMPARISONS = frozenset({operator.lt, operator.le, operator.gt, operator.ge, operator.eq})
 _ARITHMETIC = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.abs})
 _DIVISIONS = frozenset({operator.floordiv, operator.mod})
@@ -176,7 +178,7 @@ def _compute(function: Function, *operands: Any) -> Any:
             return bool(scalars.guard(simplify(test) if small else test))
         if function in _ARITHMETIC or (function in _DIVISIONS and operands[1] != 0):
             result = function(*nodes)
-            if all(map(_is_small, (result, *nodes))):
+            if all(map(_is_small, (result, *nodes))) and len(result.toposort()) <= MAX_NODES:
                 return symbol(simplify(result), scalars)
     result = scalars.derive(function, *nodes)
     return symbol(result, scalars) if isinstance(result, UOp) else result

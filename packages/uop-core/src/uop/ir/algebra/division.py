@@ -13,7 +13,7 @@ from typing import NamedTuple
 from uop import dtypes
 from uop.dtypes import DType
 from uop.ir.algebra.facts import Facts
-from uop.ir.algebra.polynomial import ONE, ZERO, Monomial, Polynomial, fits, without
+from uop.ir.algebra.polynomial import MAX_STEPS, ONE, ZERO, Monomial, Polynomial, fits, without
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.pattern import PatternMatcher, UPat
@@ -21,6 +21,9 @@ from uop.ir.pattern import PatternMatcher, UPat
 rules = PatternMatcher()
 
 MAX_REDUCTIONS = 16
+MAX_NESTING = 6
+"""Deeper divisions are left alone, since each level can double the work of a rule."""
+_ARITHMETIC = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG, Ops.FLOORDIV, Ops.MOD})
 _MODERATE = 1 << 40
 """A dividend is raised to make it natural only by less than this, far from any overflow."""
 
@@ -197,10 +200,28 @@ def remainder(x: Polynomial, d: Polynomial, facts: Facts, dtype: DType) -> Polyn
     return _irreducible(Ops.MOD, x, d, dtype) * scale + offset
 
 
+def is_tangled(u: UOp) -> bool:
+    """Whether divisions nest too deeply, as far as a bounded walk through its arithmetic shows."""
+    deepest = {u: 0}
+    pending = [u]
+    for _ in range(MAX_STEPS):
+        if not pending:
+            break
+        node = pending.pop()
+        depth = deepest[node] + (node.op is Ops.FLOORDIV or node.op is Ops.MOD)
+        if depth > MAX_NESTING:
+            return True
+        for source in node.src:
+            if source.op in _ARITHMETIC and deepest.get(source, -1) < depth:
+                deepest[source] = depth
+                pending.append(source)
+    return False
+
+
 def divide(u: UOp, facts: Facts) -> UOp | None:
     """A `FLOORDIV` or a `MOD` of indices, reduced with the given facts."""
     x, d = map(Polynomial.of, u.src)
-    if not facts.is_positive(d):
+    if is_tangled(u) or not facts.is_positive(d):
         return None
     reduced = (quotient if u.op is Ops.FLOORDIV else remainder)(x, d, facts, u.dtype)
     return reduced.node(u.dtype) if reduced.is_representable else None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from uop import dtypes
-from uop.ir.algebra.division import is_safe, quotient, remainder
+from uop.ir.algebra.division import is_safe, is_tangled, quotient, remainder
 from uop.ir.algebra.facts import Facts
 from uop.ir.algebra.polynomial import Monomial, Polynomial, without
 from uop.ir.node import UOp
@@ -100,7 +100,7 @@ def _joined(total: Polynomial, facts: Facts) -> Iterator[Polynomial | None]:
 def join_divisions(u: UOp) -> UOp | None:
     """The first of the identities above that applies to any terms of a sum."""
     total = Polynomial.of(u)
-    if sum(_divides(monomial) for monomial in total.terms) < 2:
+    if sum(_divides(monomial) for monomial in total.terms) < 2 or is_tangled(u):
         return None
     for result in _joined(total, Facts(u)):
         if result is not None and result.is_representable:
