@@ -23,9 +23,11 @@ from uop.ir.loops import (
 )
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
-from uop_codegen.loops.copies import Copy, expand_loops, initials, is_free, keep_in_order
+from uop_codegen.loops.copies import Copy, initials, keep_in_order
 from uop_codegen.loops.dependence import never_collide, shared_accesses, simplify_here
+from uop_codegen.loops.ranges import is_free
 from uop_codegen.loops.reductions import Reducer
+from uop_codegen.loops.sweep import expand_loops
 
 _ROUNDS = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.DIV, Ops.MULADD})
 

@@ -10,18 +10,12 @@ from uop.ir.algebra.booleans import clauses_of
 from uop.ir.loops import FALSE, TRUE, Branch, Loop, new_scope, results
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
-from uop_codegen.loops.copies import (
-    Copy,
-    expand_loops,
-    in_order,
-    initials,
-    is_in_lockstep,
-    lanes_of,
-    scopes_around,
-)
+from uop_codegen.loops.copies import Copy, initials
 from uop_codegen.loops.costs import has_long_loop
 from uop_codegen.loops.hoisting import Hoisted
+from uop_codegen.loops.ranges import in_order, is_in_lockstep, lanes_of
 from uop_codegen.loops.speculation import Speculated
+from uop_codegen.loops.sweep import expand_loops, scopes_around
 
 WORTHWHILE = 0.1
 """The share of a loop's work that must go, to pay for compiling its body twice."""

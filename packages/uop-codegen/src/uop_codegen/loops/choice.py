@@ -20,11 +20,12 @@ from uop_codegen.lanes.body import LockstepError, check_lockstep
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import fits_int32
 from uop_codegen.lanes.variance import find_varying
-from uop_codegen.loops.copies import is_free, is_in_lockstep, is_short, scopes_around
 from uop_codegen.loops.costs import cost_of, frequencies, has_long_loop, trips_of
 from uop_codegen.loops.dependence import never_collide, shared_accesses
 from uop_codegen.loops.hoisting import Interior
+from uop_codegen.loops.ranges import is_free, is_in_lockstep, is_short
 from uop_codegen.loops.reductions import find_reducers
+from uop_codegen.loops.sweep import scopes_around
 
 PER_LANE = 3
 """The cost in each lane of what vectors do one lane at a time: out, the op itself, and back in."""

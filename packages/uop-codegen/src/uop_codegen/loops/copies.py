@@ -1,4 +1,4 @@
-"""Copying the body of a loop, and sweeping over a kernel's loops.
+"""Copying the body of a loop.
 
 A copy has scopes and allocations of its own, so it can stand beside the original.
 """
@@ -8,13 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from uop.ir import AxisKind, Group, Ops, UOp, evaluate, transform
-from uop.ir.loops import TRUE, Loop, carry, id_of, new_range, results
+from uop.ir import Group, Ops, UOp
+from uop.ir.loops import TRUE, Loop, carry, id_of, results
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import fresh, hold
-
-SHORT = 4
-"""A loop of at most this many iterations, known when compiling, is short."""
+from uop_codegen.loops.ranges import in_order
 
 Edit = Callable[[UOp, Sequence[UOp]], UOp | None]
 """Gives the copy of a node from the node and its copied sources, or `None` for the usual one."""
@@ -27,67 +25,12 @@ class Tile(NamedTuple):
     size: UOp
 
 
-def is_short(scope: UOp) -> bool:
-    return scope.op is Ops.RANGE and scope.src[0].op is Ops.CONST and scope.src[0].arg <= SHORT
-
-
-def is_free(scope: UOp) -> bool:
-    return scope.op is Ops.RANGE and scope.arg.kind is AxisKind.FREE
-
-
-def is_in_lockstep(scope: UOp) -> bool:
-    return scope.op is Ops.RANGE and scope.arg.kind in (AxisKind.VECTOR, AxisKind.UNROLL)
-
-
-def lanes_of(scope: UOp) -> int:
-    """How many iterations `choose_lanes` wants at once, or 0. Such iterations are independent."""
-    return int(scope.tag or 0) if scope.op is Ops.RANGE else 0
-
-
-def in_order(scope: UOp) -> UOp:
-    """A range with no permission to reorder, and no lanes."""
-    return scope.replace(arg=scope.arg._replace(kind=AxisKind.ORDERED), tag=None)
-
-
 def initials(region: Region) -> list[UOp]:
     return [carried.src[1] for carried in region.loop.carries]
 
 
 def sorted_scopes(nodes: Iterable[UOp]) -> list[UOp]:
     return sorted(frozenset().union(*[node.scopes for node in nodes]), key=id_of)
-
-
-def quotient(a: UOp, b: UOp | int) -> UOp:
-    """Of a number that is not negative, by a positive one."""
-    return a if b == 1 else a.apply(Ops.TRUNCDIV, a, b)
-
-
-def ceiling(a: UOp, b: UOp | int) -> UOp:
-    return a if b == 1 else quotient(a + (b - 1), b)
-
-
-def _is_loose(node: UOp) -> bool:
-    """A float must stay one node, or its copies might be rounded in different ways."""
-    is_exact = not any(x.dtype.is_float for x in (node, *node.src))
-    return node.op in Group.ELEMENTWISE and node.tag is None and is_exact
-
-
-def settle(expression: UOp) -> UOp:
-    """A value that is computed before a loop, with its constants folded and the rest left as it is.
-
-    Its nodes are tagged, so the algebra neither multiplies them out into the positions inside the
-    loop, nor spends time on proofs about them.
-    """
-    done: dict[UOp, UOp] = {}
-    for node in expression.toposort(_is_loose):
-        new = node.replace(src=[done.get(source, source) for source in node.src])
-        if all(source.op is Ops.CONST for source in new.src):
-            done[node] = UOp.const(evaluate(new, {}), new.dtype)
-        elif new.bounds.low == new.bounds.high:
-            done[node] = UOp.const(new.bounds.low, new.dtype)
-        else:
-            done[node] = new.replace(tag="settled")
-    return done.get(expression, expression)
 
 
 class Copy:
@@ -167,38 +110,3 @@ class Copy:
 def keep_in_order(node: UOp, src: Sequence[UOp]) -> UOp | None:
     """The edit that makes every loop of a copy serial and scalar."""
     return in_order(node) if node.op is Ops.RANGE else None
-
-
-def serial_range(size: UOp | int) -> UOp:
-    return new_range(size, AxisKind.ORDERED)
-
-
-Expansion = Callable[[UOp, Sequence[UOp]], Sequence[UOp] | None]
-"""Takes a `FOR` and the scopes around it, outermost first. Gives its new results, or `None`."""
-
-
-def scopes_around(nodes: Sequence[UOp]) -> dict[UOp, tuple[UOp, ...]]:
-    """For each control node of a graph, the scopes that hold it, outermost first."""
-    paths: dict[UOp, tuple[UOp, ...]] = {}
-    around: dict[UOp, tuple[UOp, ...]] = {}
-    for node in reversed(nodes):
-        if node.op in Group.CONTROL:
-            around[node] = max((paths[scope] for scope in node.scopes), key=len, default=())
-            paths.update({scope: (*around[node], scope) for scope in node.closes})
-    return around
-
-
-def expand_loops(graph: UOp, expand: Expansion) -> UOp:
-    """Offer each `FOR` to `expand`, innermost first. What it builds is not offered again."""
-    around = scopes_around(graph.toposort())
-    replaced: dict[UOp, Sequence[UOp]] = {}
-
-    def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
-        if node.op is Ops.FOR:
-            if (new := expand(node.replace(src=src), around[node])) is not None:
-                replaced[node] = new
-        elif node.op is Ops.RESULT and node.src[0] in replaced:
-            return replaced[node.src[0]][int(node.arg)]
-        return None
-
-    return transform(graph, rebuild)

@@ -12,7 +12,8 @@ from uop.ir.algebra.polynomial import Polynomial
 from uop.ir.loops import TRUE
 from uop_codegen.lanes.region import Region
 from uop_codegen.loops.assumptions import Assumptions, Terms, last_of, terms_of
-from uop_codegen.loops.copies import Tile, settle
+from uop_codegen.loops.copies import Tile
+from uop_codegen.loops.ranges import settle
 
 TAME = 1 << 48
 """A value within this limit cannot make the tests overflow."""

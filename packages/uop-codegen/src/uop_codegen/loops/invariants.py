@@ -5,8 +5,8 @@ from __future__ import annotations
 from uop.ir import Ops, UOp, transform
 from uop.ir.loops import TRUE, memory_of
 from uop.plugins import PassContext
-from uop_codegen.loops.copies import scopes_around
 from uop_codegen.loops.dependence import simplify_here
+from uop_codegen.loops.sweep import scopes_around
 
 
 def lift_loads(graph: UOp, _: PassContext) -> UOp:

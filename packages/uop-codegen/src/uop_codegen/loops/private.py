@@ -14,15 +14,8 @@ from uop.runtime.description import Description
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import broadcast
 from uop_codegen.loops.atomics import accumulators, differs, plain_update
-from uop_codegen.loops.copies import (
-    Edit,
-    ceiling,
-    in_order,
-    lanes_of,
-    quotient,
-    serial_range,
-    settle,
-)
+from uop_codegen.loops.copies import Edit
+from uop_codegen.loops.ranges import ceiling, in_order, lanes_of, quotient, serial_range, settle
 from uop_codegen.loops.reductions import Reducer
 from uop_codegen.schedule.parallel import TASK_WORK
 

@@ -17,8 +17,8 @@ from uop.ir.loops import TRUE, Branch, Loop, memory_of
 from uop.ir.node import as_node
 from uop.ir.shapes import as_dim
 from uop_codegen.loops.atomics import plain_update
-from uop_codegen.loops.copies import scopes_around
 from uop_codegen.loops.guards import move_guards
+from uop_codegen.loops.sweep import scopes_around
 from uop_codegen.loops.views import is_known_at_launch, shape_of, view_at
 
 if TYPE_CHECKING:
@@ -65,20 +65,9 @@ def raise_kernels(graph: UOp, context: PassContext) -> UOp:
         elif node.op is Ops.RESULT and (written := raised.get(node.src[0])) is not None:
             given = src[0].src[node.arg]
             return tensors.reshape(written.get(node.arg, given), given.shape)
-        elif node.op is Ops.NE and not node.shape and src != node.src:
-            return _decided(node.replace(src=src))
         return None
 
     return transform(graph, rebuild)
-
-
-def _decided(flag: UOp) -> UOp | None:
-    """The flag of a `CHECK` as a constant, where the status that it reads is no longer written."""
-    status, number = flag.src
-    while status.op in (Ops.RESHAPE, Ops.EXPAND):
-        status = status.src[0]
-    is_known = status.op is Ops.CONST and number.op is Ops.CONST
-    return UOp.const(status.arg != number.arg, flag.dtype) if is_known else None
 
 
 def _equal_sizes(graph: UOp) -> set[frozenset[UOp]]:

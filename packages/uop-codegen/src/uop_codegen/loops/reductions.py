@@ -11,16 +11,9 @@ from uop.ir.node import users_of
 from uop.ir.tensors import neutral_of
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
-from uop_codegen.loops.copies import (
-    Copy,
-    Tile,
-    ceiling,
-    expand_loops,
-    initials,
-    lanes_of,
-    serial_range,
-    settle,
-)
+from uop_codegen.loops.copies import Copy, Tile, initials
+from uop_codegen.loops.ranges import ceiling, lanes_of, serial_range, settle
+from uop_codegen.loops.sweep import expand_loops
 
 BLOCK = 1024
 """The most terms that one accumulator adds up before it is added to the next level's."""

@@ -9,7 +9,9 @@ from uop.ir.loops import TRUE
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import Site
-from uop_codegen.loops.copies import Copy, expand_loops, initials, is_short
+from uop_codegen.loops.copies import Copy, initials
+from uop_codegen.loops.ranges import is_short
+from uop_codegen.loops.sweep import expand_loops
 
 MOST_NODES = 600
 _SERIAL = (AxisKind.ORDERED, AxisKind.FREE)

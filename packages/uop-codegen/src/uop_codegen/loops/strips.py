@@ -13,21 +13,12 @@ from uop.ir.loops import Branch, branch, loop, new_range, new_scope, results
 from uop.plugins import PassContext
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import hold
-from uop_codegen.loops.copies import (
-    Copy,
-    Tile,
-    ceiling,
-    expand_loops,
-    initials,
-    keep_in_order,
-    lanes_of,
-    quotient,
-    serial_range,
-    settle,
-)
+from uop_codegen.loops.copies import Copy, Tile, initials, keep_in_order
 from uop_codegen.loops.costs import has_long_loop
 from uop_codegen.loops.hoisting import Interior
+from uop_codegen.loops.ranges import ceiling, lanes_of, quotient, serial_range, settle
 from uop_codegen.loops.reductions import Reducers, find_reducers
+from uop_codegen.loops.sweep import expand_loops
 
 
 def split_lanes(graph: UOp, _: PassContext) -> UOp:

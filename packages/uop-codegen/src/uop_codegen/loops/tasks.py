@@ -18,24 +18,21 @@ from uop.plugins import PassContext
 from uop.runtime.description import Description
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import hold
-from uop_codegen.loops.copies import (
-    Copy,
-    Tile,
+from uop_codegen.loops.copies import Copy, Tile, initials, sorted_scopes
+from uop_codegen.loops.costs import total_work
+from uop_codegen.loops.dependence import shared_accesses
+from uop_codegen.loops.private import PrivateCopies
+from uop_codegen.loops.ranges import (
     ceiling,
-    expand_loops,
-    initials,
     is_free,
     is_short,
     lanes_of,
     quotient,
     serial_range,
     settle,
-    sorted_scopes,
 )
-from uop_codegen.loops.costs import total_work
-from uop_codegen.loops.dependence import shared_accesses
-from uop_codegen.loops.private import PrivateCopies
 from uop_codegen.loops.reductions import Reducers, find_reducers
+from uop_codegen.loops.sweep import expand_loops
 from uop_codegen.schedule.parallel import MANY_TASKS, TASK_WORK
 
 
