@@ -22,6 +22,19 @@ with uop.profile() as profile:
     values = product.tolist()
 print(json.dumps([values, str(product.device), len(profile.launches), eager, uop.__file__]))
 """
+GRADIENT_OF_A_KERNEL = """
+import uop
+
+@uop.kernel
+def dot(x, y):
+    total = 0.0
+    for i in uop.parallel(x.shape[0]):
+        total += x[i] * y[i]
+    return total
+
+value, slope = uop.value_and_grad(lambda x: dot(x, x))(uop.asarray([1.0, 2.0, 3.0]))
+print(value.item(), slope.tolist())
+"""
 
 
 def run(*command, **keywords) -> str:
@@ -57,6 +70,11 @@ class Environment:
         assert (device, launches, eager) == ("cpu", 1, [])
         assert Path(location).is_relative_to(self.folder)
 
+    def assert_differentiates_a_kernel(self) -> None:
+        script = self.folder / "gradient.py"  # A kernel needs its source in a file.
+        script.write_text(GRADIENT_OF_A_KERNEL)
+        assert self.run(script) == "14.0 [2.0, 4.0, 6.0]\n"
+
 
 @pytest.fixture
 def environment(tmp_path):
@@ -87,9 +105,10 @@ def wheels(repository, tmp_path_factory) -> dict[str, Path]:
     return {wheel.name.partition("-")[0]: wheel for wheel in folder.glob("*.whl")}
 
 
-def test_the_wheels_run_a_matmul(environment, wheels):
+def test_the_wheels_run_a_matmul_and_a_kernel(environment, wheels):
     environment.install(*wheels.values())
     environment.assert_multiplies()
+    environment.assert_differentiates_a_kernel()
 
 
 def test_autodiff_needs_core_alone(environment, wheels):
@@ -102,9 +121,10 @@ def test_autodiff_needs_core_alone(environment, wheels):
     assert environment.run("-c", program) == "6.0\n"
 
 
-def test_an_install_from_git_runs_a_matmul(environment, repository):
+def test_an_install_from_git_runs_a_matmul_and_a_kernel(environment, repository):
     environment.install(f"git+{repository.as_uri()}")
     environment.assert_multiplies()
+    environment.assert_differentiates_a_kernel()
     assert 'pip install ".[interp]"' in environment.error_of("uop.asarray([1], device='interp')")
 
 
@@ -117,6 +137,7 @@ def test_core_alone_has_the_ir_and_says_what_else_to_install(environment, wheels
         "uop.asarray": "uop-frontend-tensor",
         "from uop import asarray": "uop-frontend-tensor",
         "import uop.nn.functional": "uop-frontend-tensor",
+        "uop.kernel": "uop-frontend-kernel",
         "uop.options(device='cpu').__enter__()": "uop-backend-llvm",
         "uop.options(scheduler='fuse').__enter__()": "uop-schedule",
     }.items():
