@@ -33,7 +33,7 @@ class StagedFunction:
     ) -> None:
         queue = self._device.queue
         arrays = [
-            np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+            np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
             for address, size in zip(addresses, nbytes, strict=True)
         ]
         memories = [self._device.allocate(size) for size in nbytes]
