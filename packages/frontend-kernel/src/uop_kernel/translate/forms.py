@@ -14,6 +14,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Dim, UOp
 from uop.ir.node import as_node
+from uop.ir.shapes import as_dim
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import MAX_UNROLLED, Builder
@@ -25,7 +26,6 @@ from uop_kernel.translate.values import (
     Unusable,
     Value,
     View,
-    as_dim,
     describe,
     is_scalar,
     number,

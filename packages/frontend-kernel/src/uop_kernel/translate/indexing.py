@@ -9,21 +9,13 @@ from functools import partial
 from uop import dtypes
 from uop.ir import Dim, Ops, UOp, loops
 from uop.ir.node import as_node
+from uop.ir.shapes import as_dim
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import Builder
 from uop_kernel.translate.scalars import ON_BOOLEANS
 from uop_kernel.translate.slices import Bounds, select
-from uop_kernel.translate.values import (
-    Number,
-    Value,
-    View,
-    add,
-    as_dim,
-    describe,
-    is_scalar,
-    multiply,
-)
+from uop_kernel.translate.values import Number, Value, View, add, describe, is_scalar, multiply
 
 ATOMIC_OPS = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.MAX, Ops.MIN, Ops.AND, Ops.OR, Ops.XOR})
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from uop.ir import Dim, UOp, simplify
 from uop.ir.node import as_node
+from uop.ir.shapes import as_dim
 from uop_kernel.translate.arrays import at_least_zero
 from uop_kernel.translate.builder import MAX_UNROLLED, Builder
 from uop_kernel.translate.facts import Topic
-from uop_kernel.translate.values import as_dim
 
 
 class Bounds(NamedTuple):
