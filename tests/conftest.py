@@ -8,6 +8,8 @@ import tempfile
 
 import pytest
 
+import uop
+
 
 def pytest_configure(config: pytest.Config) -> None:
     cache = tempfile.TemporaryDirectory(prefix="uop-test-cache-", ignore_cleanup_errors=True)
@@ -18,3 +20,10 @@ def pytest_configure(config: pytest.Config) -> None:
         environment.delenv(name)
     environment.setenv("UOP_CACHE_DIR", cache.name)
     environment.setenv("UOP_VERIFY", "1")
+
+
+@pytest.fixture(params=["cpu", "interp"])
+def device(request):
+    """Runs a test on the compiler and on the interpreter."""
+    with uop.options(device=request.param):
+        yield request.param

@@ -3,21 +3,17 @@
 import builtins
 import math
 import re
-import runpy
-from pathlib import Path
 
 import numpy as np
 
+from support.manuals import read_page, run_code
 from uop_kernel.library import rule_for
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+MANUAL = read_page("kernels.md")
 
 
 def test_the_code_of_the_manual_runs(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
-    assert blocks and all("assert" in block for block in blocks)
-    (tmp_path / "manual.py").write_text("\n".join(blocks))
-    runpy.run_path(str(tmp_path / "manual.py"))
+    assert all("assert" in block for block in run_code(MANUAL, tmp_path))
 
 
 def test_every_listed_function_is_known():

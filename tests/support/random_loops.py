@@ -17,7 +17,7 @@ _PRIVATE = 4
 
 def random_program(seed):
     """Nested branches, loops, exits, indexed writes and checks. Its scalar `n` is 0 to `SIZE`."""
-    writer = _Writer(seed, ["x", "y", "z"], {"a": SIZE, "b": SIZE}, checks=seed % 2 == 1)
+    writer = Writer(seed, ["x", "y", "z"], {"a": SIZE, "b": SIZE}, checks=seed % 2 == 1)
     writer.lines = ["x = n", "y = a[0]", "z = 3"]
     writer.block(0, writer.random.randint(3, 6), ["return"])
     writer.lines += ["result[0] = x", "result[1] = y", "result[2] = z"]
@@ -86,7 +86,7 @@ def random_sweep(seed):
     return Source("\n".join(writer.lines), arrays, n=(0, 1 << 40))
 
 
-class _Writer:
+class Writer:
     def __init__(self, seed, variables, arrays, checks=False):
         self.random, self.variables, self.arrays = Random(seed), variables, arrays
         self.checks, self.numbers = checks, itertools.count(1)
@@ -214,7 +214,7 @@ class _Writer:
         self.inner(depth, sorted({*exits, "break", "continue"}))
 
 
-class _LaneWriter(_Writer):
+class _LaneWriter(Writer):
     """`a` is only read, `counts` only added to, and each iteration has its own part of `b`."""
 
     def __init__(self, seed):
@@ -240,7 +240,7 @@ class _LaneWriter(_Writer):
         return f"b[{self.own.format(self.number(0))}] = {self.small()}"
 
 
-class _SweepWriter(_Writer):
+class _SweepWriter(Writer):
     """Accesses `b` in one or two patterns, which may overlap between iterations."""
 
     _PATTERNS = (

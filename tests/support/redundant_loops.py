@@ -6,7 +6,7 @@ An optimiser finds little to do in programs whose every expression is new.
 import numpy as np
 
 from support.loop_source import Source
-from support.random_loops import SIZE, _Writer
+from support.random_loops import SIZE, Writer
 
 
 def redundant_program(seed):
@@ -21,7 +21,7 @@ def redundant_program(seed):
     return Source("\n".join(writer.lines), arrays, n=(0, SIZE))
 
 
-class _RepeatingWriter(_Writer):
+class _RepeatingWriter(Writer):
     def __init__(self, seed):
         super().__init__(seed, ["x", "y", "z"], {"a": SIZE, "b": SIZE}, checks=seed % 2 == 1)
 

@@ -1,14 +1,8 @@
-"""Runs a test on each device, and with and without `jit`."""
+"""Runs a test with and without `jit`."""
 
 import pytest
 
 import uop
-
-
-@pytest.fixture(params=["cpu", "interp"])
-def device(request):
-    with uop.options(device=request.param):
-        yield request.param
 
 
 @pytest.fixture(params=["eager", "jit"])

@@ -1,19 +1,16 @@
 """The manual's examples run, and it names the whole API."""
 
 import re
-from pathlib import Path
 
 import uop_tensor
+from support.manuals import read_page, run_code
 from uop_tensor.nn import functional
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "tensors.md").read_text(encoding="utf-8")
+MANUAL = read_page("tensors.md")
 
 
-def test_the_examples_run_in_order(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+def test_the_examples_run_in_order(tmp_path):
+    assert all("assert" in block for block in run_code(MANUAL, tmp_path))
 
 
 def test_every_layer_and_array_function_is_named():
