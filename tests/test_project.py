@@ -1,0 +1,50 @@
+"""The project's lists of packages, and the manual's lists of passes and options, are complete."""
+
+import dataclasses
+import re
+import tomllib
+
+import pytest
+
+import uop
+from support.manuals import CHECKOUT, read_page
+from uop.ir import Ops, Stage
+from uop.plugins import registry
+
+
+def project_in(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def names_in(*pages):
+    """The words that some pages of the manual set as code."""
+    text = "\n".join(map(read_page, pages))
+    return {word for code in re.findall(r"`([^`\n]+)`", text) for word in code.split()}
+
+
+@pytest.mark.parametrize(
+    "source", sorted(CHECKOUT.glob("packages/*/src/*/py.typed")), ids=lambda path: path.parent.name
+)
+def test_each_package_is_installed_checked_and_described(source):
+    module, folder = source.parent.name, source.parents[2]
+    name, root = project_in(folder)["project"]["name"], project_in(CHECKOUT)
+    groups = [root["project"]["dependencies"], *root["project"]["optional-dependencies"].values()]
+    assert any(f"{name} @ {{root:uri}}/packages/{folder.name}" in group for group in groups)
+    assert name in root["tool"]["uv"]["sources"]
+    assert module in root["tool"]["mypy"]["packages"]
+    assert module in root["tool"]["importlinter"]["root_packages"]
+    assert {name, module} <= names_in("architecture.md")
+
+
+def test_the_manual_names_every_pass():
+    passes = {step.name for stage in Stage for step in registry.get_passes(stage, uop.Options())}
+    assert passes <= names_in("architecture.md", "loops.md")
+
+
+def test_the_manual_names_every_option_and_its_variable():
+    options = {field.name for field in dataclasses.fields(uop.Options)}
+    assert options | {f"UOP_{name.upper()}" for name in options} <= names_in("options.md")
+
+
+def test_the_manual_names_every_op():
+    assert {op.name for op in Ops} <= names_in("ir.md")
