@@ -232,3 +232,40 @@ def test_only_a_load_that_is_always_in_range_leaves_a_branch_in_an_inner_loop():
     loads = lowered.nodes(Ops.LOAD, "lift_loads")
     assert sorted(any(x.op is Ops.SCOPE for x in load.scopes) for load in loads) == [0, 1, 1]
     assert not lowered.check(ints(37), ints(37, 2), ints(20))
+
+
+def endless(a, n, _):
+    for i in range(n):
+        a[4 * i] = 1
+
+
+def far_from_below(a, n, _):
+    for i in range(len(a)):
+        a[i + max(n, 0)] = 1
+
+
+def far_row(a, row, width):
+    for i in range(len(a)):
+        a[row * width + i] = 1
+
+
+def endless_rows(a, n, _):
+    b = np.ones_like(a)
+    for i in uop.parallel(len(a)):
+        for j in range(n):
+            a[i] += b[4 * j]
+
+
+@pytest.mark.parametrize(
+    ("function", "first", "second"),
+    [
+        (endless, INT64.max, 0),
+        (endless, 2**62, 0),
+        (far_from_below, INT64.max, 0),
+        (far_row, 2**32 - 2, 2**31 + 1),
+        (endless_rows, 2**62, 0),
+    ],
+)
+def test_a_hoisted_test_that_would_overflow_still_finds_the_bad_index(function, first, second):
+    with pytest.raises(IndexError):
+        uop.kernel(function)(np.zeros(1001, np.int32), first, second)

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from uop import dtypes
 from uop.ir import UOp
-from uop.ir.algebra.polynomial import Polynomial
+from uop.ir.algebra.polynomial import ZERO, Polynomial
 from uop.ir.loops import TRUE
 from uop_codegen.lanes.region import Region
 from uop_codegen.loops.assumptions import Assumptions, Terms, last_of, terms_of
 from uop_codegen.loops.copies import Tile
 from uop_codegen.loops.ranges import settle
 
-TAME = 1 << 48
-"""A value within this limit cannot make the tests overflow."""
+TAME = 1 << 56
+"""Terms within this limit cannot make the sum in a test overflow."""
 
 
 class _Limit(NamedTuple):
@@ -35,8 +35,7 @@ class Hoisted(Assumptions):
 
     def condition(self) -> UOp:
         """Whether the assumptions hold in every iteration."""
-        last = last_of(self.region.range)
-        return _all_hold([x.offset + last * max(x.step, 0) for x in self.limits.values()])
+        return _all_hold([self._worst(limit) for limit in self.limits.values()])
 
     def _add_test(self, excess: Polynomial) -> bool:
         scope = self.region.range
@@ -49,11 +48,24 @@ class Hoisted(Assumptions):
         ):
             return False
         self._keep_tightest(_Limit(step, offset))
-        for atom in atoms:
-            if atom.bounds.low < -TAME:
-                self._keep_tightest(_Limit(0, Polynomial.atom(atom) - TAME))
-                self._keep_tightest(_Limit(0, -Polynomial.atom(atom) - TAME))
+        self._require_tame(self._computed(_Limit(step, offset)))
         return True
+
+    def _computed(self, limit: _Limit) -> Polynomial:
+        """The sum that testing a limit computes."""
+        worst = self._worst(limit)
+        return worst if worst.span()[1] > 0 else ZERO
+
+    def _worst(self, limit: _Limit) -> Polynomial:
+        return limit.offset + last_of(self.region.range) * max(limit.step, 0)
+
+    def _require_tame(self, total: Polynomial) -> None:
+        """A sum that wrapped would pass its test. Sides that bounds prove cost nothing."""
+        for monomial, coefficient in total.ordered():
+            for sign in (1, -1):
+                excess = Polynomial({monomial: sign}) - TAME // abs(coefficient)
+                if excess.span()[1] > 0:
+                    self._keep_tightest(_Limit(0, excess))
 
     def _keep_tightest(self, limit: _Limit) -> None:
         key = (limit.step, terms_of(limit.offset))
@@ -66,6 +78,9 @@ class Interior(Hoisted):
     """What can be assumed of the iterations between two edges."""
 
     spares_edges = True
+
+    def _computed(self, limit: _Limit) -> Polynomial:
+        return limit.offset
 
     def tile(self) -> Tile:
         """The iterations in which the assumptions hold. There may be none."""
