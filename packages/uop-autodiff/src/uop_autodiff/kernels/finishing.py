@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from uop.ir import Group, Ops, Signature, UOp, loops
 from uop.ir.liveness import Liveness
-from uop.ir.spec.kernels import memories_of
+from uop.ir.loops import memories_of
 
 
 class Role(Enum):

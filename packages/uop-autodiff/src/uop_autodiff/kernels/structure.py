@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from uop.errors import GradientError
 from uop.ir import AxisKind, Group, Ops, UOp
 from uop.ir.blocks import Block, blocks_of
-from uop.ir.loops import TRUE, Branch, Loop, results
+from uop.ir.loops import TRUE, Branch, Loop, memories_of, results
 from uop.ir.node import users_of
-from uop.ir.spec.kernels import memories_of
 from uop_autodiff.elementwise import passes_gradient
 
 SHORT_LOOP = 4096

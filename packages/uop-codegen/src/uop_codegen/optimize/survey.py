@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from uop.ir import Group, Ops, UOp
 from uop.ir.blocks import Statement
-from uop.ir.loops import Branch, Loop, results
-from uop.ir.spec.kernels import memories_of
+from uop.ir.loops import Branch, Loop, memories_of, results
 from uop_codegen.optimize.dead_stores import find_dead_stores
 from uop_codegen.optimize.scalars import Scalars, unscoped
 

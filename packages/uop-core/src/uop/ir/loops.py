@@ -166,6 +166,16 @@ def memory_of(version: UOp) -> UOp:
     return version
 
 
+def memories_of(nodes: Sequence[UOp]) -> dict[UOp, UOp]:
+    """The `PARAM` or `ALLOC` of every version among `nodes`, which are in topological order."""
+    memories: dict[UOp, UOp] = {}
+    for node in nodes:
+        if node.dtype.is_memory:
+            previous = previous_version(node)
+            memories[node] = node if previous is None else memories[previous]
+    return memories
+
+
 def id_of(node: UOp) -> int:
     """The identity of a range, a scope or an allocation. It sorts alike in every process."""
     return int(node.arg if node.op is Ops.SCOPE else node.arg.id)

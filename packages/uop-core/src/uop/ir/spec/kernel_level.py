@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from types import NoneType
 
 from uop.ir.args import Allocation, AxisKind, Reduction
+from uop.ir.loops import memories_of
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.spec import kernels
@@ -78,7 +79,7 @@ def _closers_are_independent(nodes: Sequence[UOp]) -> Findings:
 
 
 def _params_have_one_writer(nodes: Sequence[UOp]) -> Findings:
-    memories = kernels.memories_of(nodes)
+    memories = memories_of(nodes)
     replaced: set[UOp] = set()
     for node in nodes:
         for version in {Ops.STAGE: node.src[:1], Ops.SINK: node.src}.get(node.op, ()):

@@ -7,7 +7,7 @@ from types import NoneType
 
 from uop import dtypes
 from uop.ir.args import Axis, Signature
-from uop.ir.loops import previous_version
+from uop.ir.loops import memories_of
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.spec.forms import INDEX, VERSION, VOID, Findings, Form, Role, show
@@ -19,16 +19,6 @@ KERNEL_FORMS = {
     Ops.PARAM: Form(VERSION, (INDEX,), arg=(int,)),
     Ops.RANGE: Form(INDEX, (INDEX,), arg=(Axis,)),
 }
-
-
-def memories_of(nodes: Sequence[UOp]) -> dict[UOp, UOp]:
-    """The `PARAM` or `ALLOC` of every version."""
-    memories: dict[UOp, UOp] = {}
-    for node in nodes:
-        if node.dtype.is_memory:
-            previous = previous_version(node)
-            memories[node] = node if previous is None else memories[previous]
-    return memories
 
 
 def root_is_closed(nodes: Sequence[UOp]) -> Findings:

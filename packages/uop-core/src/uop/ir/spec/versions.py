@@ -12,11 +12,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from uop.ir.loops import Branch, Loop
+from uop.ir.loops import Branch, Loop, memories_of
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.spec.forms import Findings, show
-from uop.ir.spec.kernels import memories_of
 
 
 class _Writer(NamedTuple):
