@@ -380,3 +380,22 @@ def test_a_product_is_fused_into_a_sum_unless_math_is_strict():
         with uop.options(math=mode):
             ops = {node.op for node in kernel.graph(2.0, 3.0, 1.0).toposort()}
             assert (Ops.MULADD in ops, kernel(2.0, 3.0, 1.0)) == (is_fused, -5)
+
+
+@pytest.mark.parametrize(
+    "index",
+    ["abs(int(-x))", "max(int(x), 0) + 1", "-min(int(-x), 0)", "2 * max(int(x / 2**62), 0)"],
+)
+def test_an_index_that_wraps_to_a_negative_one_is_still_checked(index):
+    kernel = uop.kernel(define(f"def f(a, x):\n    a[{index}] = 1\n"))
+    with pytest.raises(IndexError):
+        kernel(np.zeros(9), 1.5 * 2.0**124)
+
+
+def test_a_starred_target_takes_the_rest():
+    def f(a, n):
+        first, *middle, last = a[0], n, 2.5, a[1]
+        *none, only = (n,)
+        return first, middle, last, len(none), only
+
+    agree(f, np.arange(2.0), 7)

@@ -18,6 +18,7 @@ from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import Builder
 from uop_kernel.translate.scalars import copy_sign, join
 from uop_kernel.translate.values import BOOL, Number, Value, is_constant, number
+from uop_kernel.translate.wrapping import apply_wrapping
 
 Formula = Callable[..., UOp]
 
@@ -143,7 +144,9 @@ def absolute(builder: Builder, x: Value, /) -> Value:
         dtype = builder.scalars.type_of(x).dtype
         if is_constant(x):
             return abs(x)
-        return x if dtype.is_bool or dtype.is_unsigned else Number(abs(x.node), x.weak)
+        if dtype.is_bool or dtype.is_unsigned:
+            return x
+        return Number(apply_wrapping(Ops.ABS, x.node), x.weak)
 
     return arrays.elementwise(builder, one, x)
 

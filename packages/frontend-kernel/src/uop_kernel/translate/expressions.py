@@ -138,13 +138,17 @@ class Expressions(ABC):
             self.set_variable(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
             items = list(spell_out(self.builder, value))
+            for place, part in enumerate(target.elts):
+                stop = place + len(items) - len(target.elts) + 1
+                if isinstance(part, ast.Starred) and stop >= place:
+                    items[place:stop] = [tuple(items[place:stop])]
             if len(items) != len(target.elts):
                 raise RefusalError(
                     f"cannot unpack {len(items)} values into {len(target.elts)} targets",
                     "Give one target for each value.",
                 )
             for part, item in zip(target.elts, items, strict=True):
-                self.assign(part, item)
+                self.assign(part.value if isinstance(part, ast.Starred) else part, item)
         else:
             indexing.assign(self.builder, self.target_view(target), value)
 

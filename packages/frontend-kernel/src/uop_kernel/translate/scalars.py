@@ -27,6 +27,7 @@ from uop_kernel.translate.values import (
     is_constant,
     number,
 )
+from uop_kernel.translate.wrapping import apply_wrapping
 
 ON_BOOLEANS = {
     **dict.fromkeys((Ops.ADD, Ops.MAX, Ops.OR), Ops.OR),
@@ -115,7 +116,7 @@ class Scalars:
         if kind.dtype.is_bool and not kind.weak:
             raise RefusalError("`-` does not take a NumPy bool", "Use `not`, or `int(x)`.")
         kind = INT if kind == BOOL else kind
-        return Number(-self.node(value, kind.dtype), kind.weak)
+        return Number(apply_wrapping(Ops.NEG, self.node(value, kind.dtype)), kind.weak)
 
     def invert(self, value: Value) -> Value:
         kind = self.type_of(value)
@@ -193,21 +194,7 @@ def combine(op: Ops, x: UOp, y: UOp) -> UOp:
     """A binary op on nodes of one dtype."""
     if op in Group.REDUCTION and (unit := identity(op, x.dtype)) in (x, y):
         return y if x is unit else x
-    if x.dtype is dtypes.index and op in (Ops.MUL, Ops.SHL) and _may_wrap(op, x, y):
-        x, y = x.cast(dtypes.int64), y.cast(dtypes.int64)
-        return x.apply(op, x, y).cast(dtypes.index)
-    return x.apply(op, x, y)
-
-
-def _may_wrap(op: Ops, x: UOp, y: UOp) -> bool:
-    """`index` is assumed not to wrap, so it is kept for bounded values and for scaled positions."""
-    x_size, y_size = (max(-node.bounds.low, node.bounds.high) for node in (x, y))
-    if op is Ops.SHL:
-        return bool(y.bounds.low < 0 or y_size > 62 or x_size << y_size > dtypes.index.max)
-    if x_size * y_size <= dtypes.index.max:
-        return False
-    is_scaled = Ops.VARIABLE in (x.op, y.op) or min(x_size, y_size) < 1 << 16
-    return not is_scaled or dtypes.index.min in (x.bounds.low, y.bounds.low)
+    return apply_wrapping(op, x, y)
 
 
 def _fold(op: Ops, a: Any, b: Any) -> Any:
