@@ -165,13 +165,15 @@ def test_a_check_that_the_shapes_do_not_prove_still_raises():
         out.numpy()
 
 
-def test_a_kernel_whose_checks_the_shapes_prove_moves_its_data_in_one_launch():
+def test_a_kernel_whose_checks_the_shapes_prove_is_fused_into_one_launch():
     x, out = uop.asarray(X), uop.zeros(X.shape)
     with uop.profile() as profile:
         uop.kernel(in_place)(out, x * 2)
-        total = uop.sum(out, axis=1).numpy()
+        total = uop.sum(out, axis=1)
+        del out  # A result that is kept is stored, so that the call does not run again.
+        total = total.numpy()
     np.testing.assert_allclose(total, (2 * X + np.arange(10)).sum(axis=1), 1e-5)
-    assert sum(launch.bytes > 1 for launch in profile.launches) == 1  # A flag is one byte.
+    assert len(profile.launches) == 1
 
 
 def test_a_kernel_that_is_called_many_times_is_analysed_once(monkeypatch):

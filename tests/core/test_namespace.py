@@ -9,7 +9,7 @@ import pytest
 
 import uop
 import uop_kernel
-import uop_tensor
+import uop_tensor.names
 from uop.catalog import NAMES
 from uop.namespace import CORE_NAMES
 
@@ -29,8 +29,14 @@ def test_importing_a_part_of_core_loads_no_plugin():
     assert not [name for name in loaded if name.startswith("uop_")]
 
 
+def test_loading_the_plugins_loads_no_frontend():
+    loaded = output_of("import sys, uop; uop.devices(); print(*sys.modules)").split()
+    frontends = [x for x in loaded if x.startswith(("uop_tensor.", "uop_kernel.", "uop_autodiff"))]
+    assert sorted(frontends) == ["uop_kernel.plugin", "uop_tensor.plugin"]
+
+
 def test_the_table_is_what_the_frontends_export():
-    assert sorted(NAMES) == sorted([*uop_tensor.__all__, *uop_kernel.__all__])
+    assert sorted(NAMES) == sorted([*uop_tensor.names.__all__, *uop_kernel.__all__])
     assert not NAMES.keys() & CORE_NAMES.keys()
     for frontend in (uop_tensor, uop_kernel):
         assert all(getattr(uop, name) is getattr(frontend, name) for name in frontend.__all__)

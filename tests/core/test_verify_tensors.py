@@ -95,7 +95,7 @@ BROKEN = {
     "its value must be float32, but is int32": tensors.assign(FLAT, POSITIONS, const(1, int32)),
     "the positions' shape, (3,), but has (4,)": tensors.assign(FLAT, POSITIONS, SHORT),
     "not Ops.DIV": tensors.scatter(FLAT, POSITIONS, ONE, Ops.DIV),
-    "source 1 must be a scalar bool": tensors.check(FLAT, FLAGS, Fault("IndexError", "")),
+    "source 1 must be a 0-d bool or int32": tensors.check(FLAT, FLAGS, Fault("IndexError", "")),
     "a built-in exception, not 'print'": tensors.check(FLAT, N > 2, Fault("print", "")),
     "it needs at least one device": sharded((), None),
     "but has (5,)": sharded(("cpu",), 5),

@@ -46,10 +46,10 @@ def functions_called_by(function, *args):
     return names
 
 
-def test_a_warm_call_runs_a_handful_of_python_functions():
+def test_a_warm_call_runs_at_most_six_python_functions():
     to = np.zeros(4)
     scale(np.zeros(4), np.ones(4), 2.0)
-    assert len(functions_called_by(scale, to, np.ones(4), 3.0)) <= 16
+    assert len(functions_called_by(scale, to, np.ones(4), 3.0)) <= 6
     assert to.tolist() == [3] * 4
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import uop
-from uop_tensor.tracing.symbols import Symbol
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -33,12 +32,13 @@ def test_a_call_runs_nothing_until_it_is_read():
     assert "add_to" in [record.name for record in profile.launches]
 
 
-@pytest.mark.xfail(reason="the runtime realizes only the results of a call that are being read")
-def test_a_call_runs_once_however_its_results_are_read():
+@pytest.mark.parametrize("part", [slice(None), slice(1, 4)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_call_runs_once_however_its_results_are_read(part, order):
     x = arange(5)
     with uop.profile() as profile:
-        add_to(x, arange(5), 2).item()
-        x.numpy()
+        for tensor in [add_to(x[part], arange(5), 2), x][::order]:
+            tensor.numpy()
     assert [record.name for record in profile.launches].count("add_to") == 1
 
 
@@ -66,7 +66,6 @@ def test_one_tensor_can_be_two_arguments():
     assert (add_to(x, x, 2).item(), x.tolist()) == (9, [0, 3, 6])
 
 
-@pytest.mark.xfail(not hasattr(uop.Tensor, "__uop_base__"), reason="a Tensor does not say its base")
 @pytest.mark.parametrize("views", [lambda a: (a[1:], a[:-1]), lambda a: (a[::-1], a)])
 def test_views_of_one_tensor_behave_as_numpys_do(views):
     ours, theirs = arange(6), np.arange(6, dtype=np.float32)
@@ -116,7 +115,6 @@ def test_a_kernel_that_only_checks_or_prints_runs_at_once(capsys):
     assert capsys.readouterr().out == "first 0.0\n"
 
 
-@pytest.mark.xfail(not hasattr(Symbol, "__uop_scalar__"), reason="a symbol does not give its graph")
 def test_under_jit_a_scalar_argument_does_not_trace_again():
     traces = []
 
@@ -133,3 +131,31 @@ def test_under_jit_a_scalar_argument_does_not_trace_again():
 def test_tensors_on_two_devices_are_refused():
     with pytest.raises(uop.DeviceError, match="`source` is on interp"):
         add_to(uop.ones(2, device="cpu"), uop.ones(2, device="interp"), 1)
+
+
+def test_a_gradient_passes_through_overlapping_views():
+    def loss(a):
+        a = a * 1
+        return add_to(a[1:], a[:-1], 2) + a.sum()
+
+    # Each element adds twice the new one before it, so a[k] reaches a[n] times 2**(n - k).
+    assert uop.grad(loss)(arange(4)).tolist() == [29, 14, 6, 2]
+
+
+def test_a_call_has_one_check_however_many_lines_can_fail():
+    @uop.kernel
+    def f(a, n):
+        a[n] = 1
+        a[n + 1] = 2
+        assert n > 0
+
+    for n, error, text in [
+        (3, IndexError, "n] = 1"),
+        (2, IndexError, "1] = 2"),
+        (0, AssertionError, "n > 0"),
+    ]:
+        x = arange(3)
+        f(x, n)
+        assert [node.op for node in x.uop.toposort()].count(uop.ir.Ops.CHECK) == 1
+        with pytest.raises(error, match=text):
+            x.numpy()

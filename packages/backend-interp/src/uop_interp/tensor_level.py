@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from uop.dtypes import Scalar
 from uop.errors import CompileError, DTypeError, ShapeError
 from uop.ir import Group, Ops, UOp
+from uop.ir.tensors import fault_of
 from uop_interp import reductions
 from uop_interp.elementwise import constant, function_for, function_of
 from uop_interp.memory import UndefinedBehaviorError, check_positions, variable_value
@@ -53,8 +54,8 @@ def evaluate(
                 values[node] = _RULES[node.op](node, *operands)
             else:
                 raise CompileError(f"{node.op.name} is not a tensor-level op: use run_kernel")
-            if node in faults and not values[node]:
-                raise getattr(builtins, faults[node].error)(faults[node].message)
+            if node in faults and (fault := fault_of(faults[node], values[node].item())):
+                raise getattr(builtins, fault.error)(fault.message)
             for source in node.src:
                 if last_user[source] is node:
                     values.pop(source, None)

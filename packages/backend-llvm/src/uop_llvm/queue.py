@@ -127,7 +127,9 @@ class CpuQueue(Queue):
         """Addresses and numbers go straight into the frame, so a call makes no other object."""
         batch = Batch([Invocation(program, tuple(range(buffers)), tuple(range(len(scalars))))])
         words = "".join(_WORDS.get(x, "Q" if x.is_unsigned else "q") for x in scalars)
-        pack, replay = struct.Struct(f"={_FRAME_HEADER + buffers}Q{words}").pack, self._replay
+        pack = struct.Struct(f"={_FRAME_HEADER + buffers}Q{words}").pack
+        table, replay, cores = batch.table_address, self._pool.replay, self._pool.cores
+        is_simple = not program.need  # It needs no scratch, so the pool cannot refuse it.
 
         def call(
             addresses: Sequence[int],
@@ -136,7 +138,10 @@ class CpuQueue(Queue):
             options: Options,
             times: list[float] | None,
         ) -> None:
-            replay(batch, pack, (*addresses, *values), options, times)
+            if is_simple and times is None and (threads := options.threads or cores) <= MAX_THREADS:
+                replay(pack(table, threads, 0, 0, 0, *addresses, *values))
+            else:
+                self._replay(batch, pack, (*addresses, *values), options, times)
 
         return call
 

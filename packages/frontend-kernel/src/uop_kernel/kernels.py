@@ -52,7 +52,7 @@ class Kernel:
         if keywords or len(args) != self._arity:
             args = self._bind(args, keywords)
         options = current_options()
-        key: list[object] = [options]
+        key: list[object] = [id(options)]  # A launcher keeps its options alive.
         for value in args:
             kind = type(value)
             if kind is np.ndarray:
@@ -66,7 +66,7 @@ class Kernel:
         for position in self._constants:
             key.append(snapshot(args[position]))
         launcher = self._launchers.get(layouts := tuple(key))
-        if launcher is not None and (result := launcher.run_if_valid(args)) is not AGAIN:
+        if launcher is not None and (result := launcher.run(args)) is not AGAIN:
             return result
         return self._call_afresh(args, options, layouts)
 
@@ -81,7 +81,7 @@ class Kernel:
             if len(self._launchers) >= _MAX_REMEMBERED:
                 self._launchers.clear()
             self._launchers[layouts] = launcher
-        result = launcher.run(given.values)
+        result = launcher.run(given.values, is_known_to_fit=True)
         given.copy_back()
         return result
 

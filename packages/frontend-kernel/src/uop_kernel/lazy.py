@@ -15,6 +15,7 @@ import numpy as np
 from uop.errors import DeviceError
 from uop.ir import Dim, UOp, simplify, substitute, tensors
 from uop.ir.node import as_node
+from uop.ir.shapes import as_dim
 from uop.runtime.arrays import LazyArray, is_lazy_array, is_lazy_scalar
 from uop.runtime.storage import Storage
 from uop_kernel.definition import Definition
@@ -22,7 +23,6 @@ from uop_kernel.library import printing
 from uop_kernel.parameters import FindProgram, compiled_sizes, parameters_of
 from uop_kernel.program import Result, Returned, ReturnedArgument
 from uop_kernel.specialisation import NARROW, ArrayKind, Kind, Measure, ScalarKind
-from uop_kernel.translate.values import as_dim
 
 
 class LazyArguments:
@@ -43,8 +43,7 @@ class LazyArguments:
         self.program = find(self._kinds, known)
         views: dict[int, list[int]] = defaultdict(list)
         for position, value in self._targets.items():
-            base = value.__uop_base__() if hasattr(value, "__uop_base__") else value
-            views[id(base)].append(position)
+            views[id(value.__uop_base__())].append(position)
         groups = [
             x for x in views.values() if len(x) > 1 and not self.program.written.isdisjoint(x)
         ]
@@ -143,10 +142,7 @@ class LazyArguments:
         if self.program.status is None:
             return graph
         status = tensors.reshape(self._versions[self.program.status], ())
-        for number, (fault, origin) in enumerate(self.program.checks, 1):
-            graph = tensors.check(graph, status.ne(number), fault)
-            graph.origin = origin
-        return graph
+        return tensors.check(graph, status, self.program.faults)
 
     def _results(self, result: Result) -> Iterator[UOp]:
         if isinstance(result, Returned):

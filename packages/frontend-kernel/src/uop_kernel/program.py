@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import CompileError
-from uop.ir import Dim, Math, Signature, UOp, loops, tensors
+from uop.ir import Dim, Fault, Math, Signature, UOp, loops, tensors
 from uop_kernel.captures import Captures
 from uop_kernel.definition import Definition
 from uop_kernel.library.printing import LOG_WORDS
 from uop_kernel.source import RefusalError
 from uop_kernel.specialisation import NARROW, WIDE, ArrayKind, Kind, Measure, ScalarKind
 from uop_kernel.translate import arrays
-from uop_kernel.translate.builder import LOG, MAX_UNROLLED, STATUS, Builder, Check
+from uop_kernel.translate.builder import LOG, MAX_UNROLLED, STATUS, Builder
 from uop_kernel.translate.facts import Facts, RestartError, Topic
 from uop_kernel.translate.finishing import finish
 from uop_kernel.translate.functions import Call
@@ -76,7 +76,8 @@ class Program:
     """The positions of the scalar arguments."""
     variables: tuple[UOp, ...]
     result: Result
-    checks: tuple[Check, ...]
+    faults: tuple[Fault, ...]
+    """What each status from 1 stands for."""
     prints: tuple[Any, ...]
     pinned: Mapping[Measure, int]
     """Sizes that were compiled in because the kernel needs them as constants."""
@@ -251,7 +252,7 @@ class _Pass:
             scalars=tuple(self._scalars),
             variables=variables,
             result=result,
-            checks=tuple(builder.checks),
+            faults=tuple(builder.faults),
             prints=tuple(builder.prints),
             pinned=self._pinned,
             captures=self._captures,

@@ -11,7 +11,6 @@ from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
 
 from uop.errors import CompileError
-from uop.ir import Origin
 
 Located = ast.expr | ast.stmt | ast.arg
 
@@ -49,8 +48,9 @@ class Source:
         body = self.definition.body
         return body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
 
-    def origin(self, node: Located) -> Origin:
-        return Origin(self.file, node.lineno)
+    def mention(self, node: Located) -> str:
+        """Ends the message of a fault of the run."""
+        return f'in `{self.line(node)}`\n  File "{self.file}", line {node.lineno}'
 
     def line(self, node: Located) -> str:
         return self._lines[node.lineno - 1].strip()

@@ -1,6 +1,6 @@
 """Exposes this frontend's names as `uop.<name>`."""
 
-import uop_tensor
+from uop.catalog import NAMES, TENSOR
 from uop.plugins import hookimpl
 
 HOOKS_VERSION = 1
@@ -8,4 +8,4 @@ HOOKS_VERSION = 1
 
 @hookimpl
 def uop_frontends() -> dict[str, str]:
-    return dict.fromkeys(uop_tensor.__all__, "uop_tensor")
+    return {name: TENSOR.module for name, package in NAMES.items() if package is TENSOR}

@@ -20,6 +20,7 @@ from uop.errors import AxisError, ShapeError
 from uop.ir import Ops, Transfer, UOp, tensors
 from uop.ir.operators import Operators
 from uop.plugins.registry import get_device
+from uop.runtime.arrays import Location
 from uop_tensor import host, shapes, views
 from uop_tensor.cells import Cell, TracedCell, common_device, new_cell, realized_together
 from uop_tensor.gradients.methods import Gradients
@@ -303,6 +304,13 @@ class Tensor(Operators, Reductions, Gradients):
 
     def __uop_wrap__(self, value: UOp) -> Tensor:
         return self.__uop_commit__((), (), [value])[0]
+
+    def __uop_base__(self) -> object:
+        return self._cell
+
+    def __uop_locate__(self) -> Location:
+        offset, _, strides = views.layout_of(self._cell.version.shape, self._view)
+        return Location(self._over(self._cell, ()), offset, strides)
 
     def __uop_commit__(
         self, reads: Sequence[Tensor], writes: Sequence[tuple[Tensor, UOp]], results: Sequence[UOp]

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,18 +25,24 @@ from uop_kernel.specialisation import NARROW, ArrayKind, Kind, Measure
 Array = NDArray[Any]
 
 
-def _address_reader() -> Callable[[Array], int]:
-    """NumPy's C interface puts the address right after the object's header.
+def _find_addresses() -> Sequence[int] | None:
+    """NumPy's C interface puts the address of an array's data right after the object's header.
 
-    Reading it there takes a fifth of the time of `array.ctypes.data`.
+    Reading it there is many times quicker than `array.ctypes.data`.
     """
-    header, pointer_at, probe = object.__basicsize__, ctypes.c_size_t.from_address, np.empty(1)
-    if pointer_at(id(probe) + header).value != probe.ctypes.data:
-        return lambda array: array.ctypes.data
-    return lambda array: pointer_at(id(array) + header).value
+    if sys.implementation.name != "cpython" or ctypes.sizeof(ctypes.c_size_t) != 8:
+        return None
+    words: Any = (ctypes.c_size_t * 2**57).from_address(object.__basicsize__)
+    probe = np.empty(1)
+    return words if words[id(probe) >> 3] == probe.ctypes.data else None
 
 
-address_of = _address_reader()
+ADDRESSES = _find_addresses()
+"""The address of the data of an array `a` is at `id(a) >> 3`, unless this is `None`."""
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data if ADDRESSES is None else ADDRESSES[id(array) >> 3]
 
 
 class Span(NamedTuple):

@@ -28,7 +28,7 @@ from uop.runtime.plan import Kernel
 from uop.runtime.profile import ACTIVE, Record
 from uop.runtime.schedule import KernelCall
 from uop.settings import Options
-from uop_kernel.host.arguments import HostArguments, address_of
+from uop_kernel.host.arguments import ADDRESSES, HostArguments, address_of
 from uop_kernel.library import printing
 from uop_kernel.program import Program, Result, Returned, ReturnedArgument
 from uop_kernel.specialisation import ScalarKind
@@ -56,7 +56,7 @@ class Launcher:
         self._kernel, self._call = _compile(program, self._device, options)
         self._names = [parameter.name for parameter in given.parameters]
         self._is_current = program.captures.are_current
-        self._measures = [given.measures[measure] for measure in program.measures]
+        self._measures: list[Scalar] = [given.measures[measure] for measure in program.measures]
         self._scalars: list[tuple[int, Callable[[Any], Scalar] | None]] = []
         for position in program.scalars:
             kind, parameter = given.kinds[position], given.parameters[position]
@@ -80,20 +80,25 @@ class Launcher:
         )
         self._spare: list[_Outputs] = []
 
-    def run_if_valid(self, args: Sequence[Any]) -> Any:
-        addresses = [address_of(args[position]) + shift for position, shift in self._arrays]
-        for a, b, a_bytes, b_bytes in self._hazards:
-            if -b_bytes < addresses[b] - addresses[a] < a_bytes:
+    def run(self, args: Sequence[Any], is_known_to_fit: bool = False) -> Any:
+        """Every line here is paid for at each call, so it calls as little as it can."""
+        addresses = []
+        for position, shift in self._arrays:
+            array = args[position]
+            addresses.append(
+                (ADDRESSES[id(array) >> 3] if ADDRESSES else address_of(array)) + shift
+            )
+        if not is_known_to_fit:
+            for a, b, a_bytes, b_bytes in self._hazards:
+                if -b_bytes < addresses[b] - addresses[a] < a_bytes:
+                    return AGAIN
+            if not self._is_current():
                 return AGAIN
-        return self._run(args, addresses) if self._is_current() else AGAIN
-
-    def run(self, args: Sequence[Any]) -> Any:
-        return self._run(args, [address_of(args[at]) + shift for at, shift in self._arrays])
-
-    def _run(self, args: Sequence[Any], addresses: list[int]) -> Any:
-        scalars: list[Scalar] = [*self._measures]
-        for position, convert in self._scalars:
-            scalars.append(args[position] if convert is None else convert(args[position]))
+        scalars = self._measures
+        if self._scalars:
+            scalars = scalars.copy()
+            for position, convert in self._scalars:
+                scalars.append(args[position] if convert is None else convert(args[position]))
         try:
             outputs = self._spare.pop()
         except IndexError:
@@ -114,7 +119,7 @@ class Launcher:
         return result
 
     def _error(self, number: int, args: Sequence[Any]) -> Exception:
-        error = Failure(*self._program.checks[number - 1]).report()
+        error = Failure(self._program.faults[number - 1]).report()
         shown = [
             f"{name} of shape {value.shape}" if isinstance(value, np.ndarray) else f"{name}={value}"
             for name, value in zip(self._names, args, strict=True)

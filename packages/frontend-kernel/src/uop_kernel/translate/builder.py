@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import Dim, Fault, Group, Ops, Origin, UOp, loops
+from uop.ir import Dim, Fault, Group, Ops, UOp, loops
 from uop_kernel.source import Located, RefusalError, Source
 from uop_kernel.translate.facts import Facts, RestartError, Topic
 from uop_kernel.translate.scalars import Scalars
@@ -31,11 +31,6 @@ class Settings(NamedTuple):
     default_float: DType = dtypes.float64
     boundscheck: bool = True
     wraparound: bool = True
-
-
-class Check(NamedTuple):
-    fault: Fault
-    origin: Origin
 
 
 @dataclass
@@ -75,7 +70,7 @@ class Builder:
         """The inlined calls and unrolled iterations that lead to `syntax`."""
         self.places: dict[Hashable, Place] = {}
         self.buffers: list[Place] = []
-        self.checks: dict[Check, int] = {}
+        self.faults: dict[Fault, int] = {}
         self.prints: list[object] = []
         self.fixable: dict[UOp, list[tuple[Topic, Hashable]]] = defaultdict(list)
         """Nodes that a fact would turn into constants: small sizes, and indices of short loops."""
@@ -173,9 +168,8 @@ class Builder:
         if condition.bounds.low:
             return None
         if condition not in self.state.checked:
-            fault = Fault(error, f"{message}, in `{self.source.line(self.syntax)}`")
-            check = Check(fault, self.source.origin(self.syntax))
-            number = self.checks.setdefault(check, len(self.checks) + 1)
+            fault = Fault(error, f"{message}, {self.source.mention(self.syntax)}")
+            number = self.faults.setdefault(fault, len(self.faults) + 1)
             status = self.own_buffer(STATUS, dtypes.int32, 1)
             version = self.version(status)
             tested = self._after_prints(condition)

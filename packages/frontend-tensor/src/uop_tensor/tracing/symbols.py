@@ -73,6 +73,8 @@ class Symbol:
             return narrowed
         return self.node.cast(dtype)
 
+    __uop_scalar__ = cast
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Makes `isinstance(n, int)` take the branch that it takes without `jit`."""

@@ -141,9 +141,19 @@ def scatter(x: UOp, positions: UOp, value: UOp, op: Ops | None = None) -> UOp:
     return reshape(UOp(Ops.SCATTER, x.dtype, (flatten(x), positions, value), op), x.shape)
 
 
-def check(x: UOp, ok: UOp, fault: Fault) -> UOp:
-    """`x`, whose readers raise `fault` if the 0-d boolean `ok` is false."""
-    return UOp(Ops.CHECK, x.dtype, (x, ok), fault)
+def check(x: UOp, flag: UOp, faults: Fault | tuple[Fault, ...]) -> UOp:
+    """`x`, whose readers raise a fault if a 0-d flag says so.
+
+    A boolean flag is false for its one fault. An int32 flag is the number of a fault, from 1, or 0.
+    """
+    return UOp(Ops.CHECK, x.dtype, (x, flag), faults)
+
+
+def fault_of(faults: Fault | tuple[Fault, ...], flag: Scalar) -> Fault | None:
+    """What a `CHECK` with this argument raises when its flag has this value."""
+    if isinstance(faults, Fault):
+        return None if flag else faults
+    return faults[int(flag) - 1] if flag else None
 
 
 def call(

@@ -14,16 +14,29 @@ from uop.dtypes import DType
 from uop.ir.args import BufferId, Origin
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
+from uop.ir.tensors import unshaped
 
 Sources = tuple[int | DType, ...]
 """An earlier entry by its index, or a dtype for the next position of `numbers`."""
 Entry = tuple[Ops, DType, Any, Any, tuple[bool, ...] | None, Sources]
 """Op, dtype, argument, tag, which sizes are zero, and sources. A plain tuple is fastest to make."""
 
-WRITES = Group.UPDATE | {Ops.RESULT}
+_WRITES = Group.UPDATE | {Ops.CALL}
 _SCALARS = frozenset({Ops.VARIABLE, Ops.BIND})
-_NOTED = WRITES | _SCALARS | {Ops.BUFFER, Ops.CHECK}
+_NOTED = _WRITES | _SCALARS | {Ops.BUFFER, Ops.CHECK}
 _CONST, _BIND, _BUFFER = Ops.CONST, Ops.BIND, Ops.BUFFER
+
+
+def writes_of(version: UOp) -> list[UOp]:
+    """The update that a version is, and the `CALL` whose result it is or holds."""
+    node = unshaped(version)
+    writes = []
+    if node.op in Group.UPDATE:
+        writes.append(node)
+        node = node.src[2]
+    while node.op is Ops.CHECK or node.op is Ops.RESHAPE:
+        node = node.src[0]
+    return [*writes, node.src[0]] if node.op is Ops.RESULT else writes
 
 
 class Template:
@@ -86,7 +99,7 @@ class Capture:
         self.writes: list[UOp] = []
         self._entries: list[Entry] = []
         self._index: dict[UOp, int] = {}
-        self._walk(roots)
+        self.walk(roots)
 
     def finish(self, outputs: Sequence[UOp], devices: Sequence[str]) -> Template:
         """Name the outputs: the roots, and any other nodes that the walk met."""
@@ -94,7 +107,8 @@ class Capture:
         sources = [node.dtype if node.op is _CONST else self._index[node] for node in outputs]
         return Template(tuple(self._entries), tuple(sources), tuple(devices))
 
-    def _walk(self, roots: Sequence[UOp]) -> None:
+    def walk(self, roots: Sequence[UOp]) -> None:
+        """Add more roots."""
         index, entries, numbers = self._index, self._entries, self.numbers
         stack = [root for root in reversed(roots) if root.op is not _CONST]
         while stack:
@@ -132,7 +146,7 @@ class Capture:
             self.variables.append(node)
             variable = (node.src[0] if node.op is _BIND else node).arg
             return variable.low, variable.high
-        if node.op in WRITES:
+        if node.op in _WRITES:
             self.writes.append(node)
         else:
             self.origins.append(node.origin)

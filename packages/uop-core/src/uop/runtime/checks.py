@@ -10,7 +10,7 @@ from uop.runtime.capture import Template
 
 
 class Check(NamedTuple):
-    fault: Fault
+    faults: Fault | tuple[Fault, ...]
     device: str
     """Where its flag is computed."""
 

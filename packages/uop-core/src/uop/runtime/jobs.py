@@ -18,7 +18,7 @@ from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.errors import TraceError
 from uop.ir import tensors
-from uop.ir.args import Origin
+from uop.ir.args import Fault, Origin
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
 from uop.plugins.registry import get_device
@@ -190,11 +190,12 @@ class Job:
         """A result takes the earliest failure that it depends on, since later ones may follow."""
         program = self.program
         inherited = [(n, c.failure) for n, c in enumerate(sources) if c.failure is not None]
-        found = [
-            (number, Failure(check.fault, self.origins[number]))
-            for number, (check, slot) in enumerate(zip(program.checks, program.flags, strict=True))
-            if not read_scalar(get_device(check.device), frame.memories[slot], dtypes.bool_)
-        ]
+        found = []
+        for number, check, slot in program.flags:
+            dtype = dtypes.bool_ if isinstance(check.faults, Fault) else dtypes.int32
+            flag = read_scalar(get_device(check.device), frame.memories[slot], dtype)
+            if (fault := tensors.fault_of(check.faults, flag)) is not None:
+                found.append((number, Failure(fault, self.origins[number])))
         if not inherited and not found:
             return
         for contents, needs in zip(self._contents, program.dependencies, strict=True):

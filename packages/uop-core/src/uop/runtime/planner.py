@@ -33,6 +33,8 @@ from uop.settings import Options
 
 Placed = tuple[UOp, str]
 """A value and a device. A value that reads no buffer may be wanted on several."""
+NO_SLOT = -1
+"""The slot of a flag that is known to pass."""
 
 
 def require_dtypes(needed: Iterable[DType], device: str, description: Description) -> None:
@@ -54,13 +56,17 @@ class Planner:
         self._slots: dict[Placed, int] = {}
         self._sizes: dict[str, dict[int, UOp]] = {}
         self._overwritten: set[int] = set()
+        self._flags: set[Placed] = set()
         self._arrived: dict[UOp, UOp] = {}  # Each copy that is done, and the buffer that holds it.
 
-    def plan(self, outputs: Sequence[UOp], devices: Sequence[str]) -> Plan:
+    def plan(self, outputs: Sequence[UOp], devices: Sequence[str], flags: int = 0) -> Plan:
+        """The last `flags` of the outputs are the flags of checks."""
         outputs = with_host_scalars(outputs, devices)
         wanted = [(unshaped(node), device) for node, device in zip(outputs, devices, strict=True)]
         phases = _phases(outputs)
         copies = [node for node in phases if node.op is Ops.COPY]
+        first_flag = len(wanted) - flags
+        self._flags = set(wanted[first_flag:]) - {*wanted[:first_flag], *map(_source_of, copies)}
         last: dict[str, int] = {}
         for node, device in (*wanted, *map(_source_of, copies)):
             last[device] = max(last.get(device, 0), phases[node])
@@ -117,7 +123,17 @@ class Planner:
         if options.verify:
             verify(graph, Stage.TENSOR)
         writable = frozenset(slot for slot, _ in buffers if is_last and slot < self._inputs)
-        request = Request(run_passes(Stage.TENSOR, graph, context), writable, self._free_slot)
+        graph = run_passes(Stage.TENSOR, graph, context)
+        needed = {}
+        for value, node in zip(values, graph.src, strict=True):
+            if (value, name) in self._flags and _always_passes(node):
+                self._slots[value, name] = NO_SLOT
+            else:
+                needed[value] = node
+        if not needed:
+            return
+        values, graph = list(needed), graph.replace(src=needed.values())
+        request = Request(graph, writable, self._free_slot)
         schedule = registry.get_scheduler(options.scheduler)(request, context)
 
         kernels = {}
@@ -144,6 +160,12 @@ class Planner:
             )
             for device, sizes in self._sizes.items()
         ]
+
+
+def _always_passes(flag: UOp) -> bool:
+    while flag.op in (Ops.RESHAPE, Ops.EXPAND):
+        flag = flag.src[0]
+    return flag.op is Ops.CONST and bool(flag.arg) == flag.dtype.is_bool
 
 
 def _source_of(copy: UOp) -> Placed:

@@ -20,7 +20,7 @@ from uop.runtime.lifting import Numbers, Pattern, generalize
 from uop.runtime.locks import ProcessLock
 from uop.runtime.memory_cache import MemoryCache
 from uop.runtime.plan import Plan
-from uop.runtime.planner import Planner
+from uop.runtime.planner import NO_SLOT, Planner
 from uop.runtime.scalars import canonical_variables
 from uop.runtime.stored_plans import decode_plan, encode_plan
 from uop.settings import Options
@@ -34,10 +34,12 @@ class Program:
     """A plan, whose outputs are those of the graph followed by the flag of each check."""
 
     def __init__(self, plan: Plan, template: Template, checks: Sequence[Check]) -> None:
-        self.plan, self.checks, self.devices = plan, checks, template.devices
+        self.plan, self.devices = plan, template.devices
         self.dependencies = dependencies_of(template)
         self.slots = plan.outputs[: len(template.outputs)]
-        self.flags = plan.outputs[len(template.outputs) :]
+        flags = enumerate(zip(checks, plan.outputs[len(template.outputs) :], strict=True))
+        self.flags = [(number, check, slot) for number, (check, slot) in flags if slot != NO_SLOT]
+        """The checks that may fail: the number of each, and the slot of its flag."""
         # Outputs in one slot are one buffer, unless a fault could mark some and not the others.
         self.identities = list(zip(self.slots, self.dependencies, strict=True))
         self.buffers_in_slot = Counter(slot for slot, _ in set(self.identities))
@@ -113,10 +115,10 @@ def _compile(
     disk, options = disk_cache_for(options), code_options(options)
     planner = Planner(inputs, options, disk, values)
     if disk is None:
-        return Program(planner.plan(outputs, devices), template, checks)
-    key = disk_key("plan", outputs, devices, options)
+        return Program(planner.plan(outputs, devices, len(flags)), template, checks)
+    key = disk_key(f"plan with {len(flags)} flags", outputs, devices, options)
     if (entry := disk.load(key)) is not None:
         return Program(decode_plan(*entry), template, checks)
-    plan = planner.plan(outputs, devices)
+    plan = planner.plan(outputs, devices, len(flags))
     disk.store(key, *encode_plan(plan))
     return Program(plan, template, checks)

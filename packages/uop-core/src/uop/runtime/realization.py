@@ -11,7 +11,7 @@ from uop.ir import tensors
 from uop.ir.args import Origin
 from uop.ir.node import UOp
 from uop.ir.tensors import unshaped
-from uop.runtime.capture import Capture, Template
+from uop.runtime.capture import Capture, Template, writes_of
 from uop.runtime.jobs import Job, Result, contents_of
 from uop.runtime.locks import ProcessLock
 from uop.runtime.programs import find_program
@@ -29,7 +29,10 @@ _sharing = ProcessLock()
 
 
 def realize(storages: Iterable[Storage]) -> None:
-    """Compute the storages together, and any other whose pending write their graphs read."""
+    """Compute the storages together, and any other whose pending write their graphs read.
+
+    That includes every result of a call that they need, so that it runs once.
+    """
     wanted = list(dict.fromkeys(storages))
     if any(storage.pinned is not None for storage in wanted):
         with _sharing.held:
@@ -58,8 +61,9 @@ def _job_for(storages: Sequence[Storage], options: Options) -> Job | None:
             writer = link()
             if writer is not None and writer.pinned is None:
                 version = writer.version
-                if unshaped(version) is write:
-                    versions.setdefault(writer, version)
+                if writer not in versions and write in writes_of(version):
+                    versions[writer] = version
+                    capture.walk([unshaped(version)])
     contents_of(capture.inputs)  # A placeholder is refused before anything is compiled.
     outputs = [unshaped(version) for version in versions.values()]
     template = capture.finish(outputs, [storage.device for storage in versions])

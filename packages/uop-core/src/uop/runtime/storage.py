@@ -23,7 +23,7 @@ from uop.ir.ops import Ops
 from uop.ir.tensors import unshaped
 from uop.plugins.registry import get_device
 from uop.runtime.buffers import OWNERSHIP, Contents, duplicate, new_buffer
-from uop.runtime.capture import WRITES
+from uop.runtime.capture import writes_of
 from uop.runtime.device import Memory
 from uop.runtime.planner import require_dtypes
 from uop.runtime.realization import realize
@@ -80,8 +80,7 @@ class Storage:
 
     def _link(self, version: UOp) -> None:
         """Let whoever realizes a reader of this write find the storage, and update it as well."""
-        node = unshaped(version)
-        if node.op in WRITES:
+        for node in writes_of(version):
             others = [link for link in node.payload or () if link() not in (None, self)]
             node.payload = [*others, weakref.ref(self)]
 

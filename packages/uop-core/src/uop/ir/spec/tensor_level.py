@@ -20,7 +20,6 @@ from uop.ir.shapes import as_dims, offsets_of
 from uop.ir.spec.elementwise import combines_elements, reduces_elements, shared_forms
 from uop.ir.spec.forms import (
     ELEMENT,
-    FLAG,
     INDEX,
     VOID,
     Findings,
@@ -42,6 +41,10 @@ _STORED = Role("of a dtype that can be stored", lambda node: node.dtype in dtype
 _SIZE = Role(
     "a scalar index that is not negative",
     lambda node: INDEX.fits(node) and (node.op is not Ops.CONST or node.arg >= 0),
+)
+_CHECKED = Role(
+    "a 0-d bool or int32",
+    lambda node: node.dtype in (dtypes.bool_, dtypes.int32) and not node.shape,
 )
 
 
@@ -130,9 +133,15 @@ def _update(node: UOp) -> Problems:
 
 
 def _check(node: UOp) -> Problems:
-    error = getattr(builtins, node.arg.error, None)
-    if not (isinstance(error, type) and issubclass(error, Exception)):
-        yield f"its fault must name a built-in exception, not {node.arg.error!r}"
+    is_single = isinstance(node.arg, Fault)
+    yield from expect_dtype(
+        "its flag", node.src[1].dtype, dtypes.bool_ if is_single else dtypes.int32
+    )
+    for fault in [node.arg] if is_single else node.arg:
+        name = fault.error if isinstance(fault, Fault) else repr(fault)
+        error = getattr(builtins, name, None)
+        if not (isinstance(error, type) and issubclass(error, Exception)):
+            yield f"its fault must name a built-in exception, not {name!r}"
 
 
 def _shard(node: UOp) -> Problems:
@@ -219,7 +228,7 @@ _FORMS = {
     Ops.SCATTER: Form(
         _TENSOR, _UPDATED, arg=(NoneType, Ops), rules=(keeps_dtype, _update, combines_elements)
     ),
-    Ops.CHECK: Form(_TENSOR, (_TENSOR, FLAG), arg=(Fault,), rules=(keeps_dtype, _check)),
+    Ops.CHECK: Form(_TENSOR, (_TENSOR, _CHECKED), arg=(Fault, tuple), rules=(keeps_dtype, _check)),
     Ops.CALL: Form(VOID, more=_TENSOR, arg=(Callee,), rules=(_call,)),
     Ops.COPY: Form(_TENSOR, (_TENSOR,), arg=(Transfer,), rules=(keeps_dtype,)),
     Ops.SHARD: Form(_TENSOR, (_TENSOR,), arg=(Placement,), rules=(keeps_dtype, _shard)),
