@@ -6,7 +6,6 @@ at compile time. Python's own numbers stay exact until they meet a dtype.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ import numpy as np
 from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Dim, Ops, UOp
+from uop.ir.tensors import neutral_of
 from uop_kernel.source import RefusalError
 
 Value = Any
@@ -143,13 +143,6 @@ def row_major(shape: tuple[Dim, ...]) -> tuple[Dim, ...]:
     return tuple(strides)
 
 
-def as_dim(node: UOp) -> Dim:
-    return int(node.arg) if node.op is Ops.CONST else node
-
-
 def identity(op: Ops, dtype: DType) -> UOp:
     """The constant that leaves any operand of `op` exactly as it is."""
-    if op is Ops.MAX or op is Ops.MIN:
-        return UOp.const(dtype.min if op is Ops.MAX else dtype.max, dtype)
-    zero = math.copysign(0.0, -1) if dtype.is_float else 0
-    return UOp.const({Ops.MUL: 1, Ops.AND: -1}.get(op, zero), dtype)
+    return UOp.const(neutral_of(op, dtype), dtype)
