@@ -384,7 +384,13 @@ def test_a_product_is_fused_into_a_sum_unless_math_is_strict():
 
 @pytest.mark.parametrize(
     "index",
-    ["abs(int(-x))", "max(int(x), 0) + 1", "-min(int(-x), 0)", "2 * max(int(x / 2**62), 0)"],
+    [
+        "abs(int(-x))",
+        "abs(int(x) + 1)",
+        "max(int(x), 0) + 1",
+        "-min(int(-x), 0)",
+        "2 * max(int(x / 2**62), 0)",
+    ],
 )
 def test_an_index_that_wraps_to_a_negative_one_is_still_checked(index):
     kernel = uop.kernel(define(f"def f(a, x):\n    a[{index}] = 1\n"))

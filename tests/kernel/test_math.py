@@ -68,3 +68,32 @@ def test_random_numbers_have_their_distributions():
     assert uniform.min() >= 0 and uniform.max() < 1
     np.testing.assert_allclose(np.quantile(uniform, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.01)
     np.testing.assert_allclose(np.quantile(normal, [0.0228, 0.5, 0.8413]), [-2, 0, 1], atol=0.03)
+
+
+@pytest.mark.parametrize("default_float", [uop.float32, uop.float64])
+def test_the_integer_functions_are_exact(default_float):
+    @uop.kernel(default_float=default_float)
+    def f(pairs, out):
+        for i in uop.parallel(len(pairs)):
+            n, k = pairs[i]
+            out[i, 0] = math.gcd(n, -k, 360)
+            out[i, 1] = math.lcm(n % 1000, -k)
+            out[i, 2] = math.isqrt(n)
+            out[i, 3] = math.comb(n % 67, k)
+            out[i, 4] = math.factorial(k % 21)
+
+    numbers = [*range(70), 3037000499**2 - 1, 3037000499**2, 2**63 - 1]
+    pairs = np.array([(n, k) for n in numbers for k in (0, 1, 12, 20, 33)])
+    agree(f, pairs, np.zeros((len(pairs), 5), np.int64))
+    with pytest.raises(ValueError, match="isqrt must not be negative"):
+        f(-pairs[5:6], np.zeros((len(pairs), 5), np.int64))
+
+
+@pytest.mark.parametrize("x", [-2.75, -0.0, 3.0, 1 + 1e-12, math.inf, math.nan])
+def test_the_functions_of_several_floats_agree_with_python(x):
+    def f(x, v):
+        products = math.prod((x, 2)), math.prod(v, start=3)
+        near = math.isclose(x, 1), math.isclose(x, math.inf), math.isclose(x, 0, abs_tol=2.8)
+        return math.modf(x), math.dist((x, 1), v), products, near
+
+    agree(f, x, np.array([0.5, 4.0]), tolerance=1e-15)

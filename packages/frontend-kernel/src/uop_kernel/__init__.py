@@ -4,10 +4,9 @@ Each is imported at its first use, so that a program of tensors alone never load
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from uop_kernel.annotations import Array, Const
     from uop_kernel.intrinsics import (
         atomic_add,
         atomic_and,
@@ -22,6 +21,10 @@ if TYPE_CHECKING:
         random_uniform,
     )
     from uop_kernel.kernels import Kernel, kernel
+
+    # Their subscripts are values, such as a dtype, which no type checker takes for types.
+    Array: Any
+    Const: Any
 
 __all__ = [
     "Array",

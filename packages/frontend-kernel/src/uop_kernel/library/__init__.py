@@ -2,6 +2,7 @@
 
 # Each module adds its rules to the table as it is imported.
 from uop_kernel.library import atomics, creation, elementary, linalg, printing, random  # noqa: F401
+from uop_kernel.library.prelude import written_form
 from uop_kernel.library.rules import rule_for
 
-__all__ = ["rule_for"]
+__all__ = ["rule_for", "written_form"]

@@ -289,7 +289,7 @@ class Expressions(ABC):
             keywords[keyword.arg] = self.visit(keyword.value)
         rule = library.rule_for(function)
         if rule is None:
-            return self.inline(function, args, keywords)
+            return self.inline(library.written_form(function), args, keywords)
         return rule.call(self.builder, args, keywords)
 
 
