@@ -42,7 +42,8 @@ def derive_bounds(node: UOp) -> Bounds:
     if dtype.is_float:
         # Rounding is monotonic, so the rounded limits hold for the rounded result.
         return Bounds(dtype.convert(low), dtype.convert(high))
-    if dtype.scalar is dtypes.index:
+    # A limit beside one end of the range is of no use, and is false if the other end does wrap.
+    if dtype.scalar is dtypes.index and not (low < dtype.min // 2 and high > dtype.max // 2):
         return Bounds(max(low, dtype.min), min(high, dtype.max))
     fits = dtype.min <= low and high <= dtype.max
     return Bounds(int(low), int(high)) if fits else Bounds(dtype.min, dtype.max)
