@@ -11,6 +11,7 @@ different step. The colours are tensor ops on the kernel's result.
 import argparse
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from matplotlib.image import imsave
@@ -18,7 +19,7 @@ from matplotlib.image import imsave
 import uop
 from uop import Tensor
 
-Plane = uop.Array[uop.float32, 2]
+Plane: TypeAlias = uop.Array[uop.float32, 2]
 
 ESCAPE_RADIUS = 1000.0  # Any radius from 2 finds the set. A large one makes the estimates smooth.
 SAMPLES = 2  # Along each side of a pixel.

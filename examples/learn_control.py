@@ -10,7 +10,7 @@ to a stop on a target, in three seconds. The control is the trolley's accelerati
 import argparse
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib import colormaps
@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 import uop
 from uop import Tensor
 
-History = uop.Array[uop.float32, 3]
+History: TypeAlias = uop.Array[uop.float32, 3]
 """A position or a velocity, for each step and each point."""
 
 POINTS = 9  # The trolley is the first, and the load is the last.

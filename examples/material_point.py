@@ -12,7 +12,7 @@ import argparse
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,11 @@ from PIL import Image
 import uop
 
 Floats = NDArray[np.float32]
-Scalars = uop.Array[uop.float32, 1]
-Vectors = uop.Array[uop.float32, 2]
-Matrices = uop.Array[uop.float32, 3]
-Kinds = uop.Array[uop.uint8, 1]
-Grid = uop.Array[uop.float32, 3]
+Scalars: TypeAlias = uop.Array[uop.float32, 1]
+Vectors: TypeAlias = uop.Array[uop.float32, 2]
+Matrices: TypeAlias = uop.Array[uop.float32, 3]
+Kinds: TypeAlias = uop.Array[uop.uint8, 1]
+Grid: TypeAlias = uop.Array[uop.float32, 3]
 """At each node, momentum or velocity along x and y, and then mass."""
 
 WATER, JELLY, SNOW = range(3)
