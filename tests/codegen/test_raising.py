@@ -169,11 +169,10 @@ def test_a_kernel_whose_checks_the_shapes_prove_is_fused_into_one_launch():
     x, out = uop.asarray(X), uop.zeros(X.shape)
     with uop.profile() as profile:
         uop.kernel(in_place)(out, x * 2)
-        total = uop.sum(out, axis=1)
-        del out  # A result that is kept is stored, so that the call does not run again.
-        total = total.numpy()
+        total = uop.sum(out, axis=1).numpy()
     np.testing.assert_allclose(total, (2 * X + np.arange(10)).sum(axis=1), 1e-5)
     assert len(profile.launches) == 1
+    np.testing.assert_allclose(out.numpy(), 2 * X + np.arange(10), 1e-5)
 
 
 def test_a_kernel_that_is_called_many_times_is_analysed_once(monkeypatch):

@@ -61,7 +61,7 @@ def test_an_origin_is_no_part_of_the_identity_and_follows_replacements():
     node = x * 12345
     node.origin = Origin("model.py", 7)
     assert node is x * 12345
-    assert node.replace(src=(y, node.src[1])).origin == ("model.py", 7)
+    assert node.replace(src=(y, node.src[1])).origin == Origin("model.py", 7)
 
 
 def test_numbers_take_the_dtype_of_the_node_on_either_side():

@@ -14,7 +14,6 @@ from uop.dtypes import DType
 from uop.ir.args import BufferId, Origin
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
-from uop.ir.tensors import unshaped
 
 Sources = tuple[int | DType, ...]
 """An earlier entry by its index, or a dtype for the next position of `numbers`."""
@@ -25,18 +24,6 @@ _WRITES = Group.UPDATE | {Ops.CALL}
 _SCALARS = frozenset({Ops.VARIABLE, Ops.BIND})
 _NOTED = _WRITES | _SCALARS | {Ops.BUFFER, Ops.CHECK}
 _CONST, _BIND, _BUFFER = Ops.CONST, Ops.BIND, Ops.BUFFER
-
-
-def writes_of(version: UOp) -> list[UOp]:
-    """The update that a version is, and the `CALL` whose result it is or holds."""
-    node = unshaped(version)
-    writes = []
-    if node.op in Group.UPDATE:
-        writes.append(node)
-        node = node.src[2]
-    while node.op is Ops.CHECK or node.op is Ops.RESHAPE:
-        node = node.src[0]
-    return [*writes, node.src[0]] if node.op is Ops.RESULT else writes
 
 
 class Template:

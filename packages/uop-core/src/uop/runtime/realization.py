@@ -11,9 +11,10 @@ from uop.ir import tensors
 from uop.ir.args import Origin
 from uop.ir.node import UOp
 from uop.ir.tensors import unshaped
-from uop.runtime.capture import Capture, Template, writes_of
+from uop.runtime.capture import Capture, Template
 from uop.runtime.jobs import Job, Result, contents_of
 from uop.runtime.locks import ProcessLock
+from uop.runtime.pending import writes_of
 from uop.runtime.programs import find_program
 from uop.runtime.scalars import canonical_values
 from uop.settings import Options, current_options

@@ -23,8 +23,8 @@ from uop.ir.ops import Ops
 from uop.ir.tensors import unshaped
 from uop.plugins.registry import get_device
 from uop.runtime.buffers import OWNERSHIP, Contents, duplicate, new_buffer
-from uop.runtime.capture import writes_of
 from uop.runtime.device import Memory
+from uop.runtime.pending import writes_of
 from uop.runtime.planner import require_dtypes
 from uop.runtime.realization import realize
 from uop.settings import current_options
