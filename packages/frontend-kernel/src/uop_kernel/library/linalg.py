@@ -146,7 +146,8 @@ def _orthogonalize(columns: Matrix) -> tuple[Matrix, Matrix]:
             x, y = both[p][:n], both[q][:n]
             gap, twice = _inner(y, y) - _inner(x, x), _inner(x, y) * 2.0
             square = gap * gap + twice * twice
-            reach = abs(gap) + sqrt((square > _tiny(square)).where(square, 1.0))
+            distance = (gap < 0.0).where(-gap, gap)  # `abs` would pass no gradient at 0.
+            reach = distance + sqrt((square > _tiny(square)).where(square, 1.0))
             tangent = (gap < 0.0).where(-twice, twice) / reach
             cosine = 1.0 / sqrt(tangent * tangent + 1.0)
             _rotate(both, p, q, cosine, cosine * tangent)
@@ -162,17 +163,36 @@ def _orthogonalize(columns: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _triangulate(rows: Matrix) -> tuple[Matrix, Vector]:
-    """The columns of Q and the diagonal of R. Rotations keep Q orthogonal whatever the rank."""
-    left = _identity(rows)
-    for p, q in itertools.combinations(range(len(rows)), 2):
-        x, y = rows[p][p], rows[q][p]
-        is_usable = (square := x * x + y * y) > _tiny(x)
-        inverse = 1.0 / sqrt(is_usable.where(square, 1.0))
-        cosine, sine = is_usable.where(x * inverse, 1.0), is_usable.where(-y * inverse, 0.0)
-        _rotate(rows, p, q, cosine, sine)
-        _rotate(left, p, q, cosine, sine)
-    diagonal = [row[n] for n, row in enumerate(rows)]
-    left = [
-        [(d < 0.0).where(-x, x) for x in column] for d, column in zip(diagonal, left, strict=True)
+    """The columns of Q and the diagonal of R. Reflections keep Q orthogonal whatever the rank."""
+    n = len(rows)
+    both = [row + unit for row, unit in zip(rows, _identity(rows), strict=True)]
+    for p in range(n - 1):
+        both[p:] = _reflect(both[p:], p)
+    both = [[(row[p] < 0.0).where(-x, x) for x in row] for p, row in enumerate(both)]
+    sizes = [abs(row[p]) for p, row in enumerate(both)]
+    left = [row[n:] for row in both]
+    # R is diagonal up to rounding, but where two sizes are equal its derivative is not. The tiny
+    # turn that makes it symmetric gives U Vᵀ the derivative of the polar rotation there.
+    limit = float(np.finfo(sizes[0].dtype.numpy).eps) ** 0.5 / 2
+    for p, q in itertools.combinations(range(n), 2):
+        rest, total = both[p][q], sizes[p] + sizes[q]
+        is_tiny = abs(rest) < total * limit
+        turn = is_tiny.where(rest / is_tiny.where(total, 1.0), 0.0)
+        _rotate(left, p, q, UOp.const(1.0, turn.dtype), turn)
+    return left, list(itertools.accumulate(sizes, lambda last, x: (x > last).where(last, x)))
+
+
+def _reflect(rows: Matrix, column: int) -> Matrix:
+    """Clears a column below its first row. Unlike a chain of turns, it is smooth on every axis."""
+    first, *others = (row[column] for row in rows)
+    square = _inner([first, *others], [first, *others])
+    is_usable = square > _tiny(square)
+    length = sqrt(is_usable.where(square, 1.0))
+    length = (first < 0.0).where(-length, length)
+    normal = [first + length, *others]
+    factor = is_usable.where(1.0 / (length * normal[0]), 0.0)
+    depths = [_inner(normal, vector) * factor for vector in _transposed(rows)]
+    return [
+        [x - depth * part for x, depth in zip(row, depths, strict=True)]
+        for row, part in zip(rows, normal, strict=True)
     ]
-    return left, list(itertools.accumulate(map(abs, diagonal), UOp.minimum))
