@@ -97,3 +97,11 @@ def test_the_functions_of_several_floats_agree_with_python(x):
         return math.modf(x), math.dist((x, 1), v), products, near
 
     agree(f, x, np.array([0.5, 4.0]), tolerance=1e-15)
+
+
+def test_round_takes_a_number_of_digits():
+    def f(x, n, v):
+        return round(x), round(x, 2), round(x, -1), round(n, 1), round(n, -2), np.round(v, 1)
+
+    for x, n in ((-12.3456, 250), (2.5, -351)):
+        agree(f, x, n, np.array([0.25, -7.77], np.float32))

@@ -14,10 +14,11 @@ from uop.ir import Ops, UOp
 from uop_kernel.library import formulas
 from uop_kernel.library.python import as_scalar, to_int
 from uop_kernel.library.rules import define, stands_for
+from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import Builder
 from uop_kernel.translate.scalars import copy_sign, join
-from uop_kernel.translate.values import BOOL, Number, Value, is_constant, number
+from uop_kernel.translate.values import BOOL, Number, Value, describe, is_constant, number
 from uop_kernel.translate.wrapping import apply_wrapping
 
 Formula = Callable[..., UOp]
@@ -128,14 +129,38 @@ def _rounded_to_int(op: Ops, builder: Builder, x: Value, /) -> Value:
     return to_int(builder, x if op is Ops.TRUNC else _rounded(op, builder, x))
 
 
-for _op, _in_python, _in_numpy in (
-    (Ops.FLOOR, math.floor, (np.floor,)),
-    (Ops.CEIL, math.ceil, (np.ceil,)),
-    (Ops.TRUNC, math.trunc, (np.trunc,)),
-    (Ops.ROUND, round, (np.rint, np.round)),
-):
-    define(_in_python, partial(_rounded_to_int, _op))
-    stands_for(*_in_numpy)(partial(_rounded, _op))
+for _op in (Ops.FLOOR, Ops.CEIL, Ops.TRUNC):
+    define(getattr(math, _op.name.lower()), partial(_rounded_to_int, _op))
+    define(getattr(np, _op.name.lower()), partial(_rounded, _op))
+define(np.rint, partial(_rounded, Ops.ROUND))
+
+
+@stands_for(round)
+def _round(builder: Builder, x: Value, /, ndigits: Value = None) -> Value:
+    if ndigits is None:
+        return _rounded_to_int(Ops.ROUND, builder, x)
+    return _round_to_decimals(builder, as_scalar(builder, x), ndigits)
+
+
+@stands_for(np.round)
+def _round_to_decimals(builder: Builder, a: Value, /, decimals: Value = 0) -> Value:
+    """As NumPy does it: scale, round to an integer, and scale back."""
+    if type(decimals) is not int or abs(decimals) > 300:
+        raise RefusalError(
+            f"the number of digits must be a constant from -300 to 300, not {describe(decimals)}",
+            "Write `round(x * scale) / scale`.",
+        )
+    binary, scale = builder.scalars.binary, 10.0 ** abs(decimals)
+    there, back = (Ops.MUL, Ops.DIV) if decimals > 0 else (Ops.DIV, Ops.MUL)
+
+    def one(x: Value) -> Value:
+        kind = builder.scalars.type_of(x)
+        if decimals == 0 or (decimals > 0 and not kind.dtype.is_float):
+            return _rounded(Ops.ROUND, builder, x)
+        whole = _rounded(Ops.ROUND, builder, binary(there, x, scale))
+        return builder.scalars.convert(binary(back, whole, scale), kind)
+
+    return arrays.elementwise(builder, one, a)
 
 
 @stands_for(abs, np.abs)
