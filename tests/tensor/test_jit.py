@@ -346,3 +346,61 @@ def check_random_sizes(seed):
 def test_random_programs_of_symbolic_sizes_match_numpy(device):
     for seed in range(12 if device == "interp" else 2):
         check_random_sizes(seed)
+
+
+class TestRepeatedCalls:
+    """After a few equal calls, the next is checked more briefly. Each change must still be seen."""
+
+    @pytest.fixture
+    def warm(self):
+        weight = uop.asarray([1.0, 2.0, 3.0])
+        function = uop.jit(lambda x: x * weight + 1)
+        for _ in range(4):
+            assert function(uop.asarray([1.0, 1.0, 1.0])).tolist() == [2, 3, 4]
+        return function, weight
+
+    @pytest.mark.parametrize(
+        ("argument", "expected"),
+        [
+            (lambda: uop.asarray([2.0]), [3, 5, 7]),
+            (lambda: uop.asarray([[2.0, 1.0, 0.0]]), [[3, 3, 1]]),
+            (lambda: uop.asarray([2, 1, 0], dtype=uop.int32), [3, 3, 1]),
+            (lambda: uop.asarray([0.0, 1.0, 2.0])[::-1], [3, 3, 1]),
+            (lambda: uop.asarray([1.0, 0.0, -1.0]) + 1, [3, 3, 1]),
+            (lambda: uop.from_dlpack(np.array([2, 1, 0], np.float32)), [3, 3, 1]),
+            (lambda: np.array([2, 1, 0], np.float32), [3, 3, 1]),
+            (lambda: 2, [3, 5, 7]),
+        ],
+        ids=["size", "rank", "dtype", "view", "lazy", "shared", "numpy", "number"],
+    )
+    def test_another_kind_of_argument(self, warm, argument, expected):
+        assert warm[0](argument()).tolist() == expected
+
+    def test_a_write_to_a_captured_tensor(self, warm):
+        function, weight = warm
+        x = uop.asarray([1.0, 1.0, 1.0])
+        kept = function(x)
+        weight[0] = 9
+        assert function(x).tolist() == function(x).tolist() == [10, 3, 4]
+        assert kept.tolist() == [2, 3, 4]
+
+    def test_a_fault_in_the_argument(self, warm):
+        broken = uop.asarray([1.0])[uop.asarray([0, 0, 5])].realize()
+        with pytest.raises(IndexError):
+            warm[0](broken).numpy()
+
+    def test_a_gradient_or_a_trace_around_the_call(self, warm):
+        function, weight = warm
+        x = uop.asarray([1.0, 1.0, 1.0])
+        assert uop.grad(lambda x: function(x).sum())(x).tolist() == [1, 2, 3]
+        for _ in range(4):
+            function(x)
+        outer = uop.jit(lambda: function(x) * 2)
+        assert outer().tolist() == [4, 6, 8]
+        weight[0] = 0
+        assert outer().tolist() == [2, 6, 8]
+
+    def test_other_options(self, warm):
+        with uop.options(scheduler="per_op"), uop.profile() as profile:
+            warm[0](uop.asarray([1.0, 1.0, 1.0]))
+        assert len(profile.launches) == 2

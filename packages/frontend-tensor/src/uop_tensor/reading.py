@@ -30,7 +30,9 @@ class Reading:
 
     def realize(self) -> Self:
         """Compute the tensor now. Under `jit`, give it memory of its own."""
-        realize(self)
+        cell = self._cell
+        if type(cell) is not StoredCell or ACTIVE.get() or not cell.storage.is_realized:
+            realize(self)
         return self
 
     def numpy(self) -> NDArray[Any]:
@@ -122,8 +124,9 @@ def realize(*tensors: Reading) -> None:
                 f"realize takes tensors, each as an argument, not {type(tensor).__name__}"
             )
         cell = tensor._cell.current()
-        if isinstance(cell, StoredCell):
-            storages.append(cell.storage)
-        else:
+        if not isinstance(cell, StoredCell):
             cell.materialize()
-    driver.realize(storages)
+        elif not cell.storage.is_realized:
+            storages.append(cell.storage)
+    if storages:
+        driver.realize(storages)

@@ -92,7 +92,7 @@ def _initial(binder: UOp, outer: Sequence[UOp]) -> UOp:
         return UOp.const(tensors.identity_of(binder.arg.op, binder.dtype), binder.dtype)
     target = binder.src[0]
     if target.op is Ops.ALLOC:
-        return loops.alloc(target.dtype, target.src[0], *outer, space=target.arg.space)
+        return loops.with_id(target.replace(src=(target.src[0], *outer)), loops.fresh_id())
     return target
 
 

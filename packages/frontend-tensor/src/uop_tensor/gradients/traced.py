@@ -7,6 +7,7 @@ computes has lost its history. One whose results are to be differentiated later 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from uop_tensor.cells import Cell, StoredCell
@@ -62,6 +63,12 @@ class Effects:
         if leaf.was_set:
             self._left[slot] = None if leaf.grad is None else len(results)
             results += [] if leaf.grad is None else [from_cell(leaf.grad)]
+
+    @property
+    def are_none(self) -> bool:
+        """No parameter or result has anything to do with a gradient."""
+        has_state = any(kind is not NoneType for kind in self._kinds)
+        return not (has_state or self._left or self._states or self._lost or self.needs_history)
 
     def holds(self, cells: Sequence[Cell]) -> bool:
         if _kinds(cells) != self._kinds:

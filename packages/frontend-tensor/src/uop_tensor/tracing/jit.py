@@ -13,6 +13,7 @@ from uop_tensor.gradients.stand_ins import NeedsHistory
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
 from uop_tensor.tracing.recording import Recording
+from uop_tensor.tracing.shortcuts import Shortcut
 from uop_tensor.tracing.symbols import forced
 from uop_tensor.tracing.trace import ACTIVE
 
@@ -40,9 +41,14 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
     names = _static_names(function, static)
     cache: dict[Hashable, tuple[Recording, ...]] = {}
+    latest: Recording | None = None
+    shortcut: Shortcut | None = None
 
     @functools.wraps(function, updated=())
     def traced(*args: Any, **kwargs: Any) -> Any:
+        nonlocal latest, shortcut
+        if (quick := shortcut) and not kwargs and (result := quick.call(args)) is not None:
+            return result
         leaves, structure = trees.flatten((args, kwargs))
         fixed = _static_leaves(args, kwargs, names) if names else []
         if ACTIVE.get() is not None:
@@ -70,7 +76,12 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
                 cache.pop(list(cache)[0], None)  # noqa: RUF015 (an iterator would race other threads)
         if values is None or not recording.can_replay(arguments):
             return function(*args, **kwargs)
-        return recording.replay(arguments, values)
+        result = recording.replay(arguments, values)
+        if recording is not latest:  # Making a shortcut pays only if the calls repeat.
+            latest, shortcut = recording, None
+        elif shortcut is None:
+            shortcut = recording.shortcut(arguments, structure)
+        return result
 
     return traced
 

@@ -24,6 +24,7 @@ from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
 from uop_tensor.tracing.scalars import variable_name
+from uop_tensor.tracing.shortcuts import Shortcut
 from uop_tensor.tracing.symbols import Symbol
 from uop_tensor.tracing.trace import ACTIVE, Trace
 from uop_tensor.views import View
@@ -77,6 +78,13 @@ class Recording:
         nodes += [dim for s in steps for dim in (*s.shape, *s.offsets) if isinstance(dim, UOp)]
         self._nodes = list(dict.fromkeys(nodes))
         self._evaluate = compile_scalars(self._nodes)
+        new = range(len(placeholders), len(placeholders) + self._new)
+        self._is_simple = (
+            self.effects.are_none
+            and not (self._written or self._names or any(self._aliases))
+            and all(isinstance(result, _Viewed) for result in self._results)
+            and self._results == [_Viewed(slot, ()) for slot in new]
+        )
 
     def _record(
         self,
@@ -178,6 +186,17 @@ class Recording:
                 leaves.append(numbers[result.node] if isinstance(result, _Number) else result.value)
         self.effects.apply(cells, leaves)
         return trees.unflatten(leaves, self._structure)
+
+    def shortcut(self, arguments: Arguments, structure: trees.Structure) -> Shortcut | None:
+        """After a replay, a quicker way to repeat it, if the call is simple enough."""
+        if not self._is_simple:
+            return None
+        tensors = tuple(x for x in arguments.leaves if type(x) is Tensor and not x._view)
+        if structure != trees.flatten((tensors, {}))[1] or len(arguments.cells) != len(tensors):
+            return None
+        cells = [*arguments.cells, *self._captured]
+        run = self._executable.pure_run([cell.storage for cell in cells])
+        return run and Shortcut(run, len(tensors), self._captured, self._structure)
 
 
 def _with_numbers(view: View, numbers: dict[Any, Any]) -> View:

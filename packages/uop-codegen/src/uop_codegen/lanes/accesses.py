@@ -1,12 +1,16 @@
 """Loads, stores, atomics and checks of a vectorized body.
 
-No lane that is masked off touches shared memory. Memory that is private to an iteration is widened
-with the lane as its fastest axis, so that the same position in every lane is one contiguous access.
+No lane that is masked off touches shared memory, padding aside. Memory that is private to an
+iteration is widened with the lane as its fastest axis, so that the same position in every lane is
+one contiguous access.
 """
 
 from __future__ import annotations
 
+import math
+
 from uop import dtypes
+from uop.ir.algebra import linear_form
 from uop.ir.loops import TRUE, after, atomic, branch, load, store
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
@@ -105,9 +109,19 @@ class Accesses:
         version, position, gate = node.src[0], node.src[1], node.src[-1]
         own = values.vector(gate) if gate in values.varying else values[gate]
         dense = version in values.varying and self.body.memory(version) not in self._sparse
-        if dense and values.varying.isdisjoint((position, gate)):
+        if (dense and values.varying.isdisjoint((position, gate))) or self._is_whole_row(node):
             return own
         return both(self.masks[self.body.home[node]], own)
+
+    def _is_whole_row(self, node: UOp) -> bool:
+        """Whether the lanes past the end of the loop would only touch the padding of a row."""
+        memory, form = self.body.memory(node.src[0]), self._form(node)
+        if memory.op is not Ops.ALLOC or memory.arg.row != self.values.width:
+            return False
+        if form is None or form.stride != 1 or self.masks.diverges(self.body.home[node]):
+            return False
+        start = linear_form(form.base)
+        return math.gcd(memory.arg.row, start.constant, *start.terms.values()) == memory.arg.row
 
 
 def _reverse(value: UOp) -> UOp:

@@ -21,6 +21,7 @@ from uop_codegen.schedule.nests import Nest, size_of, stride
 from uop_codegen.schedule.vectors import GATHER, HORIZONTAL_REDUCTION, SCATTER
 
 MIN_TASKS = 8
+MIN_PANELS_PER_BLOCK = 4
 MIN_TILES_PER_PACK = 16
 """Register tiles that use a packed block, before it is worth packing again for another task."""
 
@@ -82,11 +83,13 @@ def tile_contractions(draft: Draft, nest: Nest) -> list[int] | None:
         return None
     if all(products_in(child) and child.outer[-1] is nest.ranges[-1] for child in inner):
         return _tile_matmul(draft, nest, products)
-    for row in reversed(nest.ranges):
-        along = [product for product in products if row in product.columns]
-        if along and all(row in child.scopes for child in nest.children if row in child.outer):
-            return _tile_rows(draft, nest, row, along)
-    return None
+    along = {
+        row: [product for product in products if row in product.columns]
+        for row in reversed(nest.ranges)
+        if all(row in child.scopes for child in nest.children if row in child.outer)
+    }
+    row = max(along, key=lambda row: len(along[row]), default=None)
+    return _tile_rows(draft, nest, row, along[row]) if row is not None and along[row] else None
 
 
 def _tile_for(draft: Draft, product: Product, rows: UOp, columns: UOp) -> Tile:
@@ -198,7 +201,11 @@ def _tile_panels(draft: Draft, nest: Nest, form: _Form, products: list[Product])
     panel_bytes = depth * tile.lanes * form.product.reduction.dtype.itemsize
     panels = math.ceil(size_of(form.columns) / tile.lanes)
     batches = math.prod(size_of(r) for r in nest.ranges if r.arg.id in batch)
-    per_block = min(draft.cache_bytes(1) // 2 // panel_bytes, max(batches * panels // MIN_TASKS, 4))
+    # Rows that stay in that cache themselves can pass each panel alone, at no cost.
+    row_bytes = math.prod(map(size_of, form.product.rows)) * panel_bytes // tile.lanes
+    fewest = 1 if row_bytes <= draft.cache_bytes(1) * 3 // 4 else MIN_PANELS_PER_BLOCK
+    wanted = max(batches * panels // MIN_TASKS, fewest)
+    per_block = min(draft.cache_bytes(1) // 2 // panel_bytes, wanted)
     per_block = _even(panels, max(per_block, 1))
     tiles = math.ceil(size_of(form.rows) / tile.rows)
     row_blocks = math.ceil(MIN_TASKS / (batches * math.ceil(panels / per_block)))
@@ -214,7 +221,8 @@ def _tile_panels(draft: Draft, nest: Nest, form: _Form, products: list[Product])
 
     for product in products:
         if reusing or row_tiles or not _is_contiguous(product.wide, form.columns):
-            fill = draft.pack(product.summed[0], product.packed, [*panel, *product.summed, lane])
+            axes = [*panel, *product.summed, lane]
+            fill = draft.pack(product.summed[0], product.packed, axes, row=tile.lanes)
             if panel and _is_contiguous(product.wide, form.columns):
                 draft.reorder([*fill[1:-1], fill[0], fill[-1]])
             draft.mark(fill[-1], AxisKind.VECTOR)

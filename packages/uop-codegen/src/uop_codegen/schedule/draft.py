@@ -63,10 +63,12 @@ class Draft:
     def lanes(self, axis: int, count: int) -> None:
         self.apply(Lanes(axis, count, self.new_ids(), self.new_ids()))
 
-    def pack(self, reduction: int, factor: int | None, axes: Sequence[int]) -> list[int]:
+    def pack(
+        self, reduction: int, factor: int | None, axes: Sequence[int], row: int = 1
+    ) -> list[int]:
         """The ranges that fill the new stage, one for each of `axes`."""
         first = self.new_ids(len(axes))
-        self.apply(Pack(reduction, factor, tuple(axes), first))
+        self.apply(Pack(reduction, factor, tuple(axes), first, row))
         return list(range(first, first + len(axes)))
 
     def lanes_for(self, work: Iterable[Work]) -> int:

@@ -235,6 +235,8 @@ class Pack:
     factor: int | None
     axes: tuple[int, ...]
     first: int
+    row: int = 1
+    """If above 1, the last axis is padded to this many elements."""
 
     def apply(self, kernel: UOp) -> UOp:
         anchor = find_range(kernel, self.reduction)
@@ -244,11 +246,16 @@ class Pack:
             old = find_range(kernel, axis)
             copies[old] = _range(number, substitute(old.src[0], copies))
             extent = UOp.const(old.src[0].bounds.high) if old.src[0].scopes else old.src[0]
+            if self.row > 1 and axis == self.axes[-1]:
+                if extent.bounds.high > self.row:
+                    raise CompileError(f"range {axis} does not fit in a row of {self.row}")
+                extent = UOp.const(self.row)
             size, read, written = size * extent, read * extent + old, written * extent + copies[old]
         size, read, written = simplify(UOp.sink(size, read, written)).src
 
         def pack(value: UOp) -> UOp:
-            memory = UOp(Ops.ALLOC, value.dtype.memory, (size,), Allocation(self.first))
+            allocation = Allocation(self.first, row=self.row)
+            memory = UOp(Ops.ALLOC, value.dtype.memory, (size,), allocation)
             filled = loops.stage(memory, written, substitute(value, copies), [*copies.values()])
             return loops.index(filled, read)
 

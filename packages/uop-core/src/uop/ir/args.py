@@ -67,6 +67,9 @@ class Axis(NamedTuple):
 class Allocation(NamedTuple):
     id: int
     space: Space = Space.LOCAL
+    row: int = 1
+    """It is made of rows of this many elements. Where a loop runs along the start of a row, nothing
+    else uses the rest, so a vector may touch the whole row with no mask."""
 
 
 class Variable(NamedTuple):

@@ -13,8 +13,9 @@ from collections.abc import Sequence
 
 from uop.dtypes import DType
 from uop.ir import tensors
-from uop.ir.args import Fault
-from uop.ir.node import Dim, UOp
+from uop.ir.args import BufferId, Fault
+from uop.ir.node import Dim, UOp, as_node
+from uop.ir.ops import Ops
 from uop.runtime.device import Device, Memory
 from uop.runtime.faults import Failure
 from uop.runtime.locks import ProcessLock, after_fork
@@ -23,6 +24,7 @@ OWNERSHIP = ProcessLock()
 """Held while a thread lets go of a node to see if it dies, so that only one of them sees it die."""
 
 LOST = Fault("RuntimeError", "this value was lost: the run that was writing it did not finish")
+_BUFFER, _RESHAPE = Ops.BUFFER, Ops.RESHAPE
 
 
 class Filling:
@@ -84,11 +86,25 @@ class _Numbers:
 _numbers = _Numbers()
 
 
+class BufferMaker:
+    """Makes `BUFFER`s that equal no other, all of one dtype, shape and device."""
+
+    __slots__ = ("_device", "_dtype", "_size", "_sizes")
+
+    def __init__(self, dtype: DType, shape: Sequence[Dim], device: str) -> None:
+        self._dtype, self._device = dtype, device
+        self._size = (as_node(tensors.product(shape)),)
+        self._sizes = None if len(shape) == 1 else tuple(map(as_node, shape))
+
+    def make(self, contents: Contents | None) -> UOp:
+        identity = BufferId(next(_numbers.counter), self._device)
+        node = UOp(_BUFFER, self._dtype, self._size, identity)
+        node.payload = contents
+        return node if self._sizes is None else UOp(_RESHAPE, self._dtype, (node, *self._sizes))
+
+
 def new_buffer(contents: Contents | None, dtype: DType, shape: Sequence[Dim], device: str) -> UOp:
-    """A `BUFFER` that equals no other, in the given shape."""
-    node = tensors.buffer(next(_numbers.counter), device, dtype, tensors.product(shape))
-    node.payload = contents
-    return tensors.reshape(node, shape)
+    return BufferMaker(dtype, shape, device).make(contents)
 
 
 def duplicate(memory: Memory, device: Device) -> Memory:

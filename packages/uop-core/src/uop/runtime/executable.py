@@ -18,6 +18,7 @@ from uop.runtime.buffers import Contents, duplicate, new_buffer
 from uop.runtime.capture import Capture
 from uop.runtime.jobs import Job, Result, contents_of
 from uop.runtime.programs import Program, find_program
+from uop.runtime.pure_runs import PureRun, Type
 from uop.runtime.realization import realize
 from uop.runtime.scalars import canonical_values
 from uop.runtime.storage import Storage
@@ -103,6 +104,25 @@ class Executable:
             Storage(versions[number], self._devices[number]) if target is None else target
             for number, target in enumerate(targets)
         ]
+
+    def pure_run(self, arguments: Sequence[Storage]) -> PureRun | None:
+        """A quicker way to repeat the last run, if it has no targets and is simple enough."""
+        found = self._found
+        if found is None or self._variables or self._symbolic or self._passed:
+            return None
+        if not PureRun.suits(found.program):
+            return None
+        given = [Type(x.version.dtype, x.version.shape, x.device) for x in arguments]
+        results = [Type(*t, device) for t, device in zip(self._types, self._devices, strict=True)]
+        return PureRun(
+            found.program,
+            found.lifted,
+            found.options,
+            given,
+            self._constants,
+            self._inputs,
+            results,
+        )
 
     def _prepare(
         self,

@@ -118,8 +118,10 @@ class Run(Step):
         self._encoders = [encoder(scalar.dtype) for scalar in places]
 
     def perform(self, frame: Frame) -> None:
-        values = self._scalars(frame.variables)
-        bits = [encode(value) for encode, value in zip(self._encoders, values, strict=True)]
+        bits = []
+        if self._encoders:
+            values = self._scalars(frame.variables)
+            bits = [encode(value) for encode, value in zip(self._encoders, values, strict=True)]
         times: list[float] | None = [] if frame.options.debug or ACTIVE.get() else None
         had_written, frame.has_written = frame.has_written, True
         try:

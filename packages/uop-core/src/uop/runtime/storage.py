@@ -42,6 +42,13 @@ class Storage:
         self.version = version
 
     @classmethod
+    def of_buffer(cls, version: UOp, device: str) -> Storage:
+        """For a version that is a new buffer, of which there is nothing to check or to link."""
+        storage = cls.__new__(cls)
+        storage.device, storage.pinned, storage._version = device, None, version
+        return storage
+
+    @classmethod
     def from_array(cls, array: NDArray[Any], device: str) -> Storage:
         """A copy of the array."""
         owner, dtype = get_device(device), as_dtype(array.dtype)
