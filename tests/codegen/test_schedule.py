@@ -27,6 +27,7 @@ from uop_codegen.schedule import (
     replay,
 )
 from uop_codegen.schedule.choose import choose_schedule
+from uop_codegen.schedule.contraction import UNROLLED_TERMS
 from uop_interp import run_kernel
 
 CONTEXT = PassContext(get_device("cpu").describe(Options()), Options())
@@ -111,7 +112,7 @@ def test_the_register_tile_follows_the_description(vector_bytes, registers, lane
     )
     kernel = lower(matmul_kernel(384, 256, 512), PassContext(device, Options()))
     products = [n for n in kernel.toposort() if n.op in (Ops.MULADD, Ops.MUL) and n.dtype.is_float]
-    assert [node.dtype for node in products] == [dtypes.float32.vec(lanes)] * 6
+    assert [node.dtype for node in products] == [dtypes.float32.vec(lanes)] * 6 * UNROLLED_TERMS
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -46,10 +46,12 @@ def functions_called_by(function, *args):
     return names
 
 
-def test_a_warm_call_runs_at_most_six_python_functions():
+@pytest.mark.parametrize(("calls", "most"), [(1, 7), (40, 5)])
+def test_a_warm_call_runs_few_python_functions(calls, most):
     to = np.zeros(4)
-    scale(np.zeros(4), np.ones(4), 2.0)
-    assert len(functions_called_by(scale, to, np.ones(4), 3.0)) <= 6
+    for _ in range(calls):
+        scale(np.zeros(4), np.ones(4), 2.0)
+    assert len(functions_called_by(scale, to, np.ones(4), 3.0)) <= most
     assert to.tolist() == [3] * 4
 
 

@@ -27,9 +27,8 @@ class Pool:
         library.detach()  # Workers are still inside this code while the interpreter shuts down.
         self.parallel: int = library[PARALLEL]
         """The address of the function that kernels hand their parallel loops to."""
-        self.replay: Callable[[bytes], int] = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(
-            library[_REPLAY]
-        )
+        # Bytes pass as a pointer by default, which is quicker than through a declared type.
+        self.replay: Callable[[bytes], int] = ctypes.CFUNCTYPE(ctypes.c_int64)(library[_REPLAY])
         """Runs the batch that a frame names, without the GIL."""
         self.cores = host.usable_cores()
         os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library[_FORGET_WORKERS]))

@@ -45,9 +45,9 @@ class Captures:
     """Every read from outside goes through here."""
 
     def __init__(self) -> None:
-        self._globals: list[tuple[dict[str, Any], str, Any]] = []
-        self._attributes: list[tuple[Any, str, Any]] = []
-        self._contents: list[tuple[Any, Hashable]] = []
+        self.globals: list[tuple[dict[str, Any], str, Any]] = []
+        self.attributes: list[tuple[Any, str, Any]] = []
+        self.containers: list[tuple[Any, Hashable]] = []
         self._seen: set[tuple[int, str]] = set()
 
     def _is_new(self, owner: object, name: str) -> bool:
@@ -66,7 +66,7 @@ class Captures:
                 return MISSING
         value = function.__globals__.get(name, MISSING)
         if self._is_new(function.__globals__, name):
-            self._globals.append((function.__globals__, name, value))
+            self.globals.append((function.__globals__, name, value))
         return getattr(builtins, name, MISSING) if value is MISSING else value
 
     def attribute(self, owner: object, name: str) -> Any:
@@ -75,20 +75,20 @@ class Captures:
             isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in _TRUSTED_MODULES
         )
         if not is_trusted and self._is_new(owner, name):
-            self._attributes.append((owner, name, value))
+            self.attributes.append((owner, name, value))
         return value
 
     def contents(self, container: object) -> None:
         if self._is_new(container, ""):
-            self._contents.append((container, snapshot(container)))
+            self.containers.append((container, snapshot(container)))
 
     def are_current(self) -> bool:
-        for namespace, name, then in self._globals:
+        for namespace, name, then in self.globals:
             now = namespace.get(name, MISSING)
             if now is not then and snapshot(now) != snapshot(then):
                 return False
-        for owner, name, then in self._attributes:
+        for owner, name, then in self.attributes:
             now = getattr(owner, name, MISSING)
             if now is not then and snapshot(now) != snapshot(then):
                 return False
-        return not self._contents or all(snapshot(x) == then for x, then in self._contents)
+        return not self.containers or all(snapshot(x) == then for x, then in self.containers)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 from types import FunctionType, MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from uop_kernel.captures import snapshot
 from uop_kernel.definition import Definition
 from uop_kernel.host.arguments import HostArguments
 from uop_kernel.host.launcher import AGAIN, Launcher
+from uop_kernel.host.shortcuts import shortcut
 from uop_kernel.lazy import LazyArguments
 from uop_kernel.program import Program, translate
 from uop_kernel.specialisation import NARROW, Kind, Measure
@@ -29,6 +31,7 @@ from uop_kernel.translate.builder import Settings
 
 _MAX_REMEMBERED = 512
 """Launchers, and kinds of arguments, that one kernel keeps."""
+_REPEATS_FOR_SHORTCUT = 16
 _NUMBER_TYPES = frozenset({bool, float, *(dtype.numpy.type for dtype in dtypes.TENSOR_DTYPES)})
 
 
@@ -47,8 +50,18 @@ class Kernel:
         self._constants: list[int] = []
         self._launchers: dict[Hashable, Launcher] = {}
         self._programs: dict[Hashable, list[Program]] = {}
+        self._latest: Launcher | None = None
+        self._repeats = 0
+        self._entry: Callable[..., Any] = self._call
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **keywords: Any) -> Any: ...
+
+    else:
+        __call__ = property(attrgetter("_entry"))  # A method would be one more frame at each call.
+
+    def _call(self, /, *args: Any, **keywords: Any) -> Any:
         if keywords or len(args) != self._arity:
             args = self._bind(args, keywords)
         options = current_options()
@@ -67,6 +80,10 @@ class Kernel:
             key.append(snapshot(args[position]))
         launcher = self._launchers.get(layouts := tuple(key))
         if launcher is not None and (result := launcher.run(args)) is not AGAIN:
+            self._repeats = self._repeats + 1 if launcher is self._latest else 0
+            self._latest = launcher
+            if self._repeats == _REPEATS_FOR_SHORTCUT and not self._constants:
+                self._entry = shortcut(launcher, args, self._call) or self._call
             return result
         return self._call_afresh(args, options, layouts)
 

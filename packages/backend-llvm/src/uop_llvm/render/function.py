@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from uop.dtypes import DType, Scalar
+from uop.ir import UOp
 from uop_llvm.render.values import lanes_of, literal, mask_of, type_of, vector_literal
 from uop_llvm.target import Target
 
@@ -22,12 +23,17 @@ class Module:
         self.zero_bytes = 0
         """The size of `@zeros`, which a load reads when its gate is false."""
         self.numbers = itertools.count()
+        self.aligned_loops = 0
+        self.operands: dict[UOp, str] = {}
+        """The operand of each node that has been rendered."""
 
     def text(self) -> str:
         parts = [function.text() for function in self.functions]
         if self.zero_bytes:
             zeros = f"[{self.zero_bytes} x i8] zeroinitializer"
             parts.append(f"@zeros = private constant {zeros}, align 64")
+        for number in range(self.aligned_loops):
+            parts.append(f'!{number} = distinct !{{!{number}, !{{!"llvm.loop.align", i32 64}}}}')
         # Without these, LLVM splits 512-bit vectors on the CPUs where it prefers 256 bits.
         bits = 8 * self.target.vector_bytes
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
@@ -83,6 +89,13 @@ class Function:
         """With `is_rare`, the code at `yes` is kept out of the way of the other path."""
         weights = ', !prof !{!"branch_weights", i32 1, i32 100000}' if is_rare else ""
         self.do(f"br i1 {condition}, label {yes}, label {no}{weights}")
+
+    def repeat(self, condition: str, body: str, end: str, *, is_innermost: bool) -> None:
+        """Ends a loop. A small one that straddles two cache lines can be a fifth slower."""
+        self.branch(condition, body, end)
+        if is_innermost:
+            self._lines[-1] += f", !llvm.loop !{self.module.aligned_loops}"
+            self.module.aligned_loops += 1
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:

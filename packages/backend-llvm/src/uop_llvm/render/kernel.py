@@ -68,7 +68,7 @@ class _Renderer:
         self.module = Module(target)
         self.kernel = Function(self.module, f"void @{KERNEL}({_ARGUMENTS}, ptr %scratch)")
         self.code = self.kernel
-        self.operands: dict[UOp, str] = {}
+        self.operands = self.module.operands
         self.results: dict[UOp, Sequence[str]] = {}
         self.layout = Layout({}, "0", "0")
 
@@ -76,7 +76,7 @@ class _Renderer:
         nodes = [statement.node for statement in self.root.walk()]
         variables = [node for node in nodes if node.op is Ops.VARIABLE]
         parameters = [node for node in nodes if node.op is Ops.PARAM]
-        self.operands = self._arguments(self.kernel, parameters + variables)
+        self.operands |= self._arguments(self.kernel, parameters + variables)
         allocations = Allocations(self.root)
         if allocations.need_scratch:
             self.layout = allocations.lay_out(self.kernel, self.operands)
@@ -221,6 +221,7 @@ class _Renderer:
         operands[loop.scope] = code.name("i") if span else ""
         for carry, initial in zip(loop.carries, initials, strict=True):
             operands[carry] = operands[initial] if carry.dtype.is_memory else code.name("carry")
+        loops_before = code.module.aligned_loops
         yield statement.blocks[0]
 
         phis = [
@@ -234,7 +235,8 @@ class _Renderer:
             following = code.binary("add nuw nsw", dtypes.index, position, 1)
             phis.append(phi(position, dtypes.index, (span[0], before), (following, code.label)))
         code.add_phis(head, phis)
-        code.branch(test(following, loop.updates), body, end)
+        is_innermost = code.module.aligned_loops == loops_before
+        code.repeat(test(following, loop.updates), body, end, is_innermost=is_innermost)
         labels = (before, code.label)
         code.start(end)
         self.results[statement.node] = [

@@ -51,25 +51,25 @@ class _Outputs(NamedTuple):
 
 class Launcher:
     def __init__(self, given: HostArguments, options: Options) -> None:
-        program = self._program = given.program
-        self._options, self._device = options, registry.get_device(options.device)
-        self._kernel, self._call = _compile(program, self._device, options)
+        program = self.program = given.program
+        self.options, self._device = options, registry.get_device(options.device)
+        self._kernel, self.function = _compile(program, self._device, options)
         self._names = [parameter.name for parameter in given.parameters]
         self._is_current = program.captures.are_current
-        self._measures: list[Scalar] = [given.measures[measure] for measure in program.measures]
-        self._scalars: list[tuple[int, Callable[[Any], Scalar] | None]] = []
+        self.measures: list[Scalar] = [given.measures[measure] for measure in program.measures]
+        self.scalars: list[tuple[int, Callable[[Any], Scalar] | None]] = []
         for position in program.scalars:
             kind, parameter = given.kinds[position], given.parameters[position]
             assert isinstance(kind, ScalarKind)
-            self._scalars.append((position, parameter.converter(kind, given.values[position])))
-        self._arrays = [
+            self.scalars.append((position, parameter.converter(kind, given.values[position])))
+        self.arrays = [
             (position, given.spans[position].low - address_of(given.values[position]))
             for position in program.owners
         ]
-        self._sizes = [high - low for low, high in map(given.spans.__getitem__, program.owners)]
-        self._hazards = [
-            (a, b, self._sizes[a], self._sizes[b])
-            for a, b in itertools.combinations(range(len(self._sizes)), 2)
+        self.sizes = [high - low for low, high in map(given.spans.__getitem__, program.owners)]
+        self.hazards = [
+            (a, b, self.sizes[a], self.sizes[b])
+            for a, b in itertools.combinations(range(len(self.sizes)), 2)
             if program.buffers[a].is_written or program.buffers[b].is_written
         ]
         self._first = len(program.owners)
@@ -79,34 +79,40 @@ class Launcher:
             size.op is Ops.CONST and size.arg * 8 <= _KEPT_BYTES for size in own
         )
         self._spare: list[_Outputs] = []
+        self.is_bare = not own and program.result is None and not options.debug
+        """`function` is all there is to a launch, unless it is being profiled."""
 
     def run(self, args: Sequence[Any], is_known_to_fit: bool = False) -> Any:
         """Every line here is paid for at each call, so it calls as little as it can."""
         addresses = []
-        for position, shift in self._arrays:
+        for position, shift in self.arrays:
             array = args[position]
             addresses.append(
                 (ADDRESSES[id(array) >> 3] if ADDRESSES else address_of(array)) + shift
             )
         if not is_known_to_fit:
-            for a, b, a_bytes, b_bytes in self._hazards:
+            for a, b, a_bytes, b_bytes in self.hazards:
                 if -b_bytes < addresses[b] - addresses[a] < a_bytes:
                     return AGAIN
             if not self._is_current():
                 return AGAIN
-        scalars = self._measures
-        if self._scalars:
+        scalars = self.measures
+        if self.scalars:
             scalars = scalars.copy()
-            for position, convert in self._scalars:
+            for position, convert in self.scalars:
                 scalars.append(args[position] if convert is None else convert(args[position]))
+        return self.launch(addresses, scalars, args)
+
+    def launch(self, addresses: list[int], scalars: Sequence[Scalar], args: Sequence[Any]) -> Any:
+        """Run on the arguments' buffers, which are known to fit, and read the result."""
         try:
             outputs = self._spare.pop()
         except IndexError:
             outputs = self._allocate(scalars)
         addresses += outputs.addresses
-        program, options = self._program, self._options
+        program, options = self.program, self.options
         times: list[float] | None = [] if options.debug or ACTIVE.get() else None
-        self._call(addresses, outputs.sizes, scalars, options, times)
+        self.function(addresses, outputs.sizes, scalars, options, times)
         if times:
             self._record(times[0], sum(outputs.sizes))
         if program.log is not None:
@@ -119,28 +125,28 @@ class Launcher:
         return result
 
     def _error(self, number: int, args: Sequence[Any]) -> Exception:
-        error = Failure(self._program.faults[number - 1]).report()
+        error = Failure(self.program.faults[number - 1]).report()
         shown = [
             f"{name} of shape {value.shape}" if isinstance(value, np.ndarray) else f"{name}={value}"
             for name, value in zip(self._names, args, strict=True)
             if isinstance(value, np.ndarray | np.generic | int | float)
         ]
         error.add_note(
-            f"{self._program.graph.arg.name}() was given: {', '.join(shown) or 'nothing'}"
+            f"{self.program.graph.arg.name}() was given: {', '.join(shown) or 'nothing'}"
         )
         return error
 
     def _evaluate(self, size: UOp, scalars: Sequence[Scalar]) -> int:
         if size.op is Ops.CONST:
             return int(size.arg)
-        return int(evaluate(size, dict(zip(self._program.graph.arg.scalars, scalars, strict=True))))
+        return int(evaluate(size, dict(zip(self.program.graph.arg.scalars, scalars, strict=True))))
 
     def _allocate(self, scalars: Sequence[Scalar]) -> _Outputs:
-        program, arrays = self._program, []
+        program, arrays = self.program, []
         for slot, buffer in enumerate(program.buffers[self._first :], self._first):
             make = np.zeros if slot in (program.status, program.log) else np.empty
             arrays.append(make(self._evaluate(buffer.size, scalars), buffer.dtype.numpy))
-        sizes = [*self._sizes, *(array.nbytes for array in arrays)]
+        sizes = [*self.sizes, *(array.nbytes for array in arrays)]
         return _Outputs(arrays, list(map(address_of, arrays)), sizes)
 
     def _read(
@@ -160,7 +166,7 @@ class Launcher:
         name, source, _ = self._kernel.binary
         for profile in ACTIVE.get():
             profile.launches.append(Record(name, self._device.name, seconds, 0, moved, source))
-        if self._options.debug:
+        if self.options.debug:
             text = f"launch {name:<32} {self._device.name:<8} {seconds * 1e6:10.1f} us"
             print(text, file=sys.stderr)
 

@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from uop.ir import AxisKind, Ops, Space, UOp
 from uop.ir.loops import alloc, load, loop, new_range, store
 from uop.runtime.description import Description
+from uop_codegen.grain import TASK_WORK
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import broadcast
 from uop_codegen.loops.atomics import accumulators, differs, plain_update
 from uop_codegen.loops.copies import Edit
 from uop_codegen.loops.ranges import ceiling, in_order, lanes_of, quotient, serial_range, settle
 from uop_codegen.loops.reductions import Reducer
-from uop_codegen.schedule.parallel import TASK_WORK
 
 MOST_BYTES = 1 << 27
 """For all copies of one memory."""

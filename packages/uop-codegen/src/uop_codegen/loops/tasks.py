@@ -16,6 +16,7 @@ from uop.ir import AxisKind, Group, Ops, UOp
 from uop.ir.loops import Loop, alloc, branch, load, loop, new_range, store
 from uop.plugins import PassContext
 from uop.runtime.description import Description
+from uop_codegen.grain import MANY_TASKS, TASK_WORK
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import hold
 from uop_codegen.loops.copies import Copy, Tile, initials, sorted_scopes
@@ -33,7 +34,6 @@ from uop_codegen.loops.ranges import (
 )
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.loops.sweep import expand_loops
-from uop_codegen.schedule.parallel import MANY_TASKS, TASK_WORK
 
 
 class _Cut(NamedTuple):

@@ -22,6 +22,8 @@ from uop_codegen.schedule.vectors import GATHER, HORIZONTAL_REDUCTION, SCATTER
 
 MIN_TASKS = 8
 MIN_PANELS_PER_BLOCK = 4
+UNROLLED_TERMS = 4
+MIN_TERMS_TO_UNROLL = 1 << 20
 MIN_TILES_PER_PACK = 16
 """Register tiles that use a packed block, before it is worth packing again for another task."""
 
@@ -226,11 +228,25 @@ def _tile_panels(draft: Draft, nest: Nest, form: _Form, products: list[Product])
             if panel and _is_contiguous(product.wide, form.columns):
                 draft.reorder([*fill[1:-1], fill[0], fill[-1]])
             draft.mark(fill[-1], AxisKind.VECTOR)
+    _unroll_sums(draft, products)
     draft.mark(row, AxisKind.UNROLL)
     draft.mark(lane, AxisKind.VECTOR)
     for axis in bands and [*batch, *bands, *blocks]:
         draft.mark(axis, AxisKind.PARALLEL)
     return left
+
+
+def _unroll_sums(draft: Draft, products: list[Product]) -> None:
+    """Counting takes an eighth of a tile's instructions.
+
+    A tail would need a second set of accumulators, which costs as much as unrolling saves.
+    """
+    for product in products:
+        summed = product.reduction.closes[-1]
+        divides = summed.src[0].op is Ops.CONST and size_of(summed) % UNROLLED_TERMS == 0
+        terms = math.prod(map(size_of, product.reduction.src[0].scopes))
+        if divides and terms >= MIN_TERMS_TO_UNROLL:
+            draft.mark(draft.split(summed.arg.id, UNROLLED_TERMS)[1], AxisKind.UNROLL)
 
 
 def _split_outer(draft: Draft, axes: list[int], factor: int) -> tuple[list[int], list[int]]:
@@ -243,7 +259,7 @@ def _split_outer(draft: Draft, axes: list[int], factor: int) -> tuple[list[int],
 
 def _tile_rows(draft: Draft, nest: Nest, row: UOp, products: list[Product]) -> list[int]:
     tiles: dict[int, Tile] = {}
-    nests = draft.nests
+    tiled, nests = [], draft.nests
     for product in products:
         path = nests[product.summed[0]].outer
         unrolled = path[-1]
@@ -252,8 +268,10 @@ def _tile_rows(draft: Draft, nest: Nest, row: UOp, products: list[Product]) -> l
             # A stage inside the row is already laid out with the lanes side by side.
             if product.wide.op is not Ops.INDEX or row not in product.wide.src[0].scopes:
                 draft.pack(product.summed[0], product.packed, product.summed)
+            tiled.append(product)
     for axis, tile in tiles.items():
         draft.mark(draft.split(axis, tile.rows)[1], AxisKind.UNROLL)
+    _unroll_sums(draft, tiled)
     lanes = _tile_for(draft, products[0], row, row).lanes
     draft.mark(draft.split(row.arg.id, lanes)[1], AxisKind.VECTOR)
     return [child.ranges[0].arg.id for child in nest.children if row not in child.scopes]

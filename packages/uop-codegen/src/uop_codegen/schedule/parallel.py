@@ -8,13 +8,11 @@ from __future__ import annotations
 import math
 
 from uop.ir import AxisKind, Ops, UOp
+from uop_codegen.grain import MANY_TASKS, TASK_WORK
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of, stride
 from uop_codegen.schedule.vectors import choose_vectors
 
-TASK_WORK = 1 << 16
-"""Operations on elements in one task: a few microseconds."""
-MANY_TASKS = 256
 FEW_POINTS = 16
 STREAMS = 16
 """Rows that a column-wise reduction reads side by side, so that each is still prefetched."""
