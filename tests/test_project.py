@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 import uop
-from support.manuals import CHECKOUT, read_page
+from support.manuals import CHECKOUT, read_page, run_code
 from uop.ir import Ops, Stage
 from uop.plugins import registry
 
@@ -48,3 +48,11 @@ def test_the_manual_names_every_option_and_its_variable():
 
 def test_the_manual_names_every_op():
     assert {op.name for op in Ops} <= names_in("ir.md")
+
+
+def test_the_readme_runs_and_links_every_page_and_gives_the_command_of_ci(tmp_path):
+    readme = (CHECKOUT / "README.md").read_text(encoding="utf-8")
+    run_code(readme, tmp_path)
+    pages = {f"docs/{page.name}" for page in (CHECKOUT / "docs").glob("*.md")}
+    assert pages == set(re.findall(r"\((docs/\w+\.md)", readme))
+    assert (CHECKOUT / ".ci" / "run").read_text(encoding="utf-8").splitlines()[-1] in readme
