@@ -43,7 +43,8 @@ def tests(session: nox.Session) -> None:
 def install(session: nox.Session) -> None:
     """Installs from wheels and from git, outside the checkout and with no C compiler."""
     session.install(*nox.project.dependency_groups(PROJECT, "install"))
-    session.run("pytest", "-m", "install", "tests/packaging/test_install.py")
+    # The suite's fixtures import uop, which this session must not have.
+    session.run("pytest", "--noconftest", "-m", "install", "tests/packaging/test_install.py")
 
 
 @nox.session(default=False)

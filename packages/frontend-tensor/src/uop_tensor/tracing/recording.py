@@ -196,7 +196,7 @@ class Recording:
             return None
         cells = [*arguments.cells, *self._captured]
         run = self._executable.pure_run([cell.storage for cell in cells])
-        return run and Shortcut(run, len(tensors), self._captured, self._structure)
+        return Shortcut(run, len(tensors), self._captured, self._structure) if run else None
 
 
 def _with_numbers(view: View, numbers: dict[Any, Any]) -> View:

@@ -7,8 +7,6 @@ one contiguous access.
 
 from __future__ import annotations
 
-import math
-
 from uop import dtypes
 from uop.ir.algebra import linear_form
 from uop.ir.loops import TRUE, after, atomic, branch, load, store
@@ -121,7 +119,7 @@ class Accesses:
         if form is None or form.stride != 1 or self.masks.diverges(self.body.home[node]):
             return False
         start = linear_form(form.base)
-        return math.gcd(memory.arg.row, start.constant, *start.terms.values()) == memory.arg.row
+        return all(n % self.values.width == 0 for n in (start.constant, *start.terms.values()))
 
 
 def _reverse(value: UOp) -> UOp:
