@@ -217,3 +217,24 @@ def test_workers_wake_from_sleep_and_the_process_exits_while_they_spin():
             print(visits_all(batch))
     """)
     assert answers == ["True"] * 3
+
+
+def test_a_task_reads_at_a_sum_that_was_computed_outside_it():
+    """The load is in the task only by way of an inner loop, so it names no parallel range."""
+    out, weights = np.zeros(5, np.int64), 10 ** np.arange(4)
+    target, source = params(out, weights)
+    first = UOp.variable("first", 0, 2)
+
+    def step(t, version):
+        def task(i, version):
+            def add(j, version):
+                weight = loops.load(loops.after(source, j), t + first)
+                return [loops.store(version, i, loops.load(version, i) + weight)]
+
+            return each(3, [version], add, AxisKind.ORDERED)
+
+        return each(out.size, [version], task, AxisKind.PARALLEL)
+
+    graph = kernel(2, *each(2, [target], step, AxisKind.ORDERED), scalars=("first",))
+    run(graph, [out, weights], [1])
+    assert out.tolist() == [330] * 5

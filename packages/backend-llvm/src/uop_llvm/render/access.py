@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import AxisKind, Ops, UOp
+from uop.ir import Ops, UOp
 from uop_llvm.render.elementwise import combine
 from uop_llvm.render.function import Function, phi
 from uop_llvm.render.values import lanes_of, mask_of, stored_as, type_of
@@ -124,24 +124,23 @@ def _is_true(gate: UOp) -> bool:
 def _address(code: Function, node: UOp, memory: str, position: str, is_gated: bool) -> str:
     element = type_of(stored_as(node.src[0].dtype.scalar))
     flags = "" if is_gated else " inbounds"
-    if (terms := _base_and_rest(node)) is not None:
-        base, position = (code.module.operands[term] for term in terms)
+    if (terms := _base_and_rest(code, node.src[1])) is not None:
+        base, position = terms
         memory, flags = code.let(f"getelementptr {element}, ptr {memory}, i64 {base}"), ""
     offset = f"{type_of(node.src[1].dtype)} {position}"
     return code.let(f"getelementptr{flags} {element}, ptr {memory}, {offset}")
 
 
-def _base_and_rest(access: UOp) -> tuple[UOp, UOp] | None:
+def _base_and_rest(code: Function, position: UOp) -> tuple[str, str] | None:
     """The terms of a position, if one changes less often: added first, it can leave the loop."""
-    position = access.src[1]
     if position.op is not Ops.ADD or position.dtype is not dtypes.index:
         return None
-    # A task is given a position from outside it, but not its terms.
-    others = access.scopes - position.scopes
-    if any(x.op is Ops.RANGE and x.arg.kind is AxisKind.PARALLEL for x in others):
+    if position not in code.sources:  # A task is given a position from outside, but not its terms.
         return None
-    base, rest = sorted(position.src, key=lambda term: len(term.scopes))
-    return (base, rest) if base.scopes < rest.scopes else None
+    (left, right), (first, second) = position.src, code.sources[position]
+    if left.scopes < right.scopes:
+        return first, second
+    return (second, first) if right.scopes < left.scopes else None
 
 
 def _mask(code: Function, dtype: DType, gate: UOp, operand: str) -> str:

@@ -24,8 +24,6 @@ class Module:
         """The size of `@zeros`, which a load reads when its gate is false."""
         self.numbers = itertools.count()
         self.aligned_loops = 0
-        self.operands: dict[UOp, str] = {}
-        """The operand of each node that has been rendered."""
 
     def text(self) -> str:
         parts = [function.text() for function in self.functions]
@@ -46,6 +44,8 @@ class Function:
         self.target = module.target
         self.label = "%entry"
         """The block that instructions are being added to."""
+        self.sources: dict[UOp, list[str]] = {}
+        """The operands of each op that this function computes, rather than is given."""
         self._header = header
         self._allocas: list[str] = []
         self._lines: list[str] = []

@@ -68,7 +68,7 @@ class _Renderer:
         self.module = Module(target)
         self.kernel = Function(self.module, f"void @{KERNEL}({_ARGUMENTS}, ptr %scratch)")
         self.code = self.kernel
-        self.operands = self.module.operands
+        self.operands: dict[UOp, str] = {}
         self.results: dict[UOp, Sequence[str]] = {}
         self.layout = Layout({}, "0", "0")
 
@@ -120,7 +120,8 @@ class _Renderer:
         for statement in block.statements:
             node = statement.node
             if rule := _RULES.get(node.op):
-                operands[node] = rule(self.code, node, *[operands[x] for x in node.src])
+                sources = self.code.sources[node] = self._operands(node.src)
+                operands[node] = rule(self.code, node, *sources)
             elif node.op is Ops.IF:
                 yield from self._branch(statement)
             elif is_parallel(node) and self.code is self.kernel:
