@@ -16,6 +16,7 @@ from uop_kernel.translate.builder import Builder
 from uop_kernel.translate.scalars import ON_BOOLEANS
 from uop_kernel.translate.slices import Bounds, select
 from uop_kernel.translate.values import Number, Value, View, add, describe, is_scalar, multiply
+from uop_kernel.translate.wrapping import is_natural
 
 ATOMIC_OPS = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.MAX, Ops.MIN, Ops.AND, Ops.OR, Ops.XOR})
 
@@ -63,8 +64,8 @@ def subscript(builder: Builder, view: View, key: Value) -> View:
 
 def checked_index(builder: Builder, index: Dim, size: Dim) -> tuple[Dim, UOp | None]:
     """The position of an index on an axis, and the assertion that it is in range."""
-    low, high = as_node(index).bounds
-    if low < 0 and builder.settings.wraparound:
+    high = as_node(index).bounds.high
+    if builder.settings.wraparound and not is_natural(as_node(index)):
         wrapped = add(index, size)
         index = wrapped if high < 0 else (as_node(index) < 0).where(as_node(wrapped), index)
     node = as_node(index)

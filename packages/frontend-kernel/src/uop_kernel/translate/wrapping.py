@@ -8,46 +8,95 @@ from __future__ import annotations
 
 from uop import dtypes
 from uop.ir import Ops, UOp
+from uop.ir.algebra.polynomial import Polynomial
 
 _LINEAR = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG})
-_HUGE = 1 << 62
+_LOWEST, _HIGHEST = dtypes.index.min, dtypes.index.max
+_MOST_TRIPS = 1 << 46
+"""No loop runs for long enough to pass this."""
 
 
 def apply_wrapping(op: Ops, *operands: UOp) -> UOp:
     result = operands[0].apply(op, *operands)
-    if result.dtype is not dtypes.index:
+    if result.dtype is not dtypes.index or not _may_wrap(result):
         return result
-    if (op in (Ops.MUL, Ops.SHL) and _product_may_wrap(op, *operands)) or _hides_a_wrap(result):
-        wide = [x.cast(dtypes.int64) for x in operands]
-        return wide[0].apply(op, *wide).cast(dtypes.index)
-    return result
+    if op is Ops.MUL:
+        for factor, scale in (operands, operands[::-1]):
+            if (product := _distributed(factor, scale)) is not None:
+                return product
+    return _through_int64(op, *operands)
 
 
-def _hides_a_wrap(node: UOp) -> bool:
-    """As in `abs(k)` or `max(k, 0) + 1`, which seem never to be negative."""
-    if node.op not in _LINEAR and node.op is not Ops.ABS:
+def is_natural(root: UOp) -> bool:
+    """Whether only a wrap could make it negative."""
+
+    def keeps_sign(node: UOp) -> bool:
+        is_wide = node.dtype in (dtypes.index, dtypes.int64)
+        return is_wide and node.op in (Ops.ADD, Ops.MUL, Ops.CAST) and node.bounds.low < 0
+
+    inner = set(root.toposort(keeps_sign))
+    leaves = {root, *(x for node in inner for x in node.src)} - inner
+    return all(x.bounds.low >= 0 and x.dtype is not dtypes.uint64 for x in leaves)
+
+
+def _through_int64(op: Ops, *operands: UOp) -> UOp:
+    wide = [x.cast(dtypes.int64) for x in operands]
+    return wide[0].apply(op, *wide).cast(dtypes.index)
+
+
+def _distributed(factor: UOp, scale: UOp) -> UOp | None:
+    """`(i * n + j) * m` as `i * n * m + j * m`, which stays linear in the loop index `j`."""
+    if factor.op not in _LINEAR or not factor.scopes:
+        return None
+    whole = Polynomial.of(factor)
+    steps = Polynomial({x: k for x, k in whole if len(x) == 1 and x[0].op is Ops.RANGE})
+    if not steps.terms or any(abs(k) > _HIGHEST for _, k in whole):
+        return None
+    linear = steps.node(dtypes.index) * scale
+    if _may_wrap(linear):
+        return None
+    rest = _through_int64(Ops.MUL, (whole - steps).node(dtypes.index), scale)
+    return apply_wrapping(Ops.ADD, rest, linear)
+
+
+def _may_wrap(node: UOp) -> bool:
+    """Whether a wrap could mislead, as in `k * k * k` or `abs(k)`, which seem never negative."""
+    if node.op is Ops.SHL:
+        value, count = (x.bounds for x in node.src)
+        if count.low < 0 or count.high > 62:
+            return True
+        return bool(max(-value.low, value.high) << count.high > _HIGHEST)
+    if not _is_at_a_limit(node):
         return False
-    low, high = node.bounds
-    if not (
-        (high == dtypes.index.max and low > -_HUGE) or (low == dtypes.index.min and high < _HUGE)
-    ):
-        return False
-    sums = node.toposort(lambda x: x is node or x.op in _LINEAR)
-    terms = [x for part in sums for x in part.src if x.op not in _LINEAR]
-    # No loop runs for long enough to reach a huge index.
-    return any(x.op is not Ops.RANGE and _magnitude(x) >= _HUGE for x in terms)
+    if node.op is not Ops.MUL and node.bounds == (_LOWEST, _HIGHEST):
+        return False  # These bounds hold even so.
+    if node.op in (Ops.ABS, Ops.FLOORDIV):
+        return bool(node.src[0].bounds.low == _LOWEST and node.bounds.high == _HIGHEST)
+    low, high = _reach(node)
+    return low < _LOWEST or high > _HIGHEST
 
 
-def _magnitude(node: UOp) -> int:
-    return int(max(-node.bounds.low, node.bounds.high))
+def _is_at_a_limit(node: UOp) -> bool:
+    return bool(node.bounds.low == _LOWEST or node.bounds.high == _HIGHEST)
 
 
-def _product_may_wrap(op: Ops, x: UOp, y: UOp) -> bool:
-    """`index` is kept for bounded values and for scaled positions."""
-    x_size, y_size = _magnitude(x), _magnitude(y)
-    if op is Ops.SHL:
-        return bool(y.bounds.low < 0 or y_size > 62 or x_size << y_size > dtypes.index.max)
-    if x_size * y_size <= dtypes.index.max:
-        return False
-    is_scaled = Ops.VARIABLE in (x.op, y.op) or min(x_size, y_size) < 1 << 16
-    return not is_scaled or dtypes.index.min in (x.bounds.low, y.bounds.low)
+def _reach(root: UOp) -> tuple[int, int]:
+    """Bounds in unlimited integers, where a node's own are cut off at 64 bits."""
+    spans: dict[UOp, tuple[int, int]] = {}
+
+    def span(node: UOp) -> tuple[int, int]:
+        low, high = spans.get(node, node.bounds)
+        return low, min(high, _MOST_TRIPS) if node.op is Ops.RANGE else high
+
+    for node in root.toposort(lambda x: x.op in _LINEAR):
+        a, b = span(node.src[0]), span(node.src[-1])
+        if node.op is Ops.MUL:
+            ends = [x * y for x in a for y in b]
+        elif node.op is Ops.ADD:
+            ends = [a[0] + b[0], a[1] + b[1]]
+        elif node.op is Ops.SUB:
+            ends = [a[0] - b[1], a[1] - b[0]]
+        else:
+            ends = [-a[0], -a[1]]
+        spans[node] = min(ends), max(ends)
+    return span(root)

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from uop import dtypes
 from uop.ir import Group, Ops, UOp, simplify
 from uop.ir.algebra.polynomial import Monomial, Polynomial
 from uop.ir.loops import FALSE
@@ -15,6 +16,7 @@ from uop_codegen.loops.guards import ACCESSES
 _Extent = tuple[UOp, UOp]
 """The least and the greatest multiple of one stride that an access adds to its position."""
 _NOTHING: _Extent = (UOp.const(0), UOp.const(0))
+_RING = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG, Ops.CAST, Ops.CONST})
 
 
 def shared_accesses(region: Region) -> dict[UOp, list[UOp]]:
@@ -33,7 +35,7 @@ def never_collide(region: Region, accesses: Sequence[UOp]) -> UOp:
     """
     steps, footprints = [], []
     for access in accesses:
-        parts = _split(region, Polynomial.of(access.src[1]))
+        parts = _split(region, Polynomial.of(_in_index(access.src[1])))
         if parts is None:
             return FALSE
         steps.append(parts[0])
@@ -47,6 +49,22 @@ def never_collide(region: Region, accesses: Sequence[UOp]) -> UOp:
         spread += abs(Polynomial({stride: 1}).node(spread.dtype)) * reach
     step = steps[0] if steps[0].span()[1] > 0 else -steps[0]
     return simplify_here(spread < abs(step.node(spread.dtype)))
+
+
+def _in_index(position: UOp) -> UOp:
+    """A position without its detours through int64, which a product that may wrap takes."""
+
+    def is_ring_op(node: UOp) -> bool:
+        return node.op in _RING and node.tag is None and node.dtype in (dtypes.index, dtypes.int64)
+
+    plain: dict[UOp, UOp] = {}
+    for node in position.toposort(is_ring_op):
+        src = [plain.get(x, x) for x in node.src]
+        if node.op is Ops.CONST:
+            plain[node] = UOp.const(node.arg)
+        elif all(x.dtype is dtypes.index for x in src):
+            plain[node] = src[0] if node.op is Ops.CAST else src[0].apply(node.op, *src)
+    return plain.get(position, position)
 
 
 def simplify_here(expression: UOp) -> UOp:
