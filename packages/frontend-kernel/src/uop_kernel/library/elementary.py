@@ -11,7 +11,7 @@ import numpy as np
 
 from uop import dtypes
 from uop.ir import Ops, UOp
-from uop_kernel.library import formulas
+from uop_kernel.library import formulas, special
 from uop_kernel.library.python import as_scalar, to_int
 from uop_kernel.library.rules import define, stands_for
 from uop_kernel.source import RefusalError
@@ -32,6 +32,7 @@ _UNARY: dict[str, Formula] = {
     **{op.name.lower(): _native(op) for op in (Ops.SQRT, Ops.EXP, Ops.EXP2, Ops.LOG, Ops.LOG2)},
     **{op.name.lower(): _native(op) for op in (Ops.SIN, Ops.COS, Ops.TANH, Ops.ERF)},
     **formulas.UNARY,
+    **special.UNARY,
     "fabs": _native(Ops.ABS),
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),

@@ -18,11 +18,11 @@ def sqrt(x: UOp) -> UOp:
     return x.apply(Ops.SQRT, x)
 
 
-def _exp(x: UOp) -> UOp:
+def exp(x: UOp) -> UOp:
     return x.apply(Ops.EXP, x)
 
 
-def _log(x: UOp) -> UOp:
+def log(x: UOp) -> UOp:
     return x.apply(Ops.LOG, x)
 
 
@@ -36,17 +36,17 @@ def log1p(x: UOp) -> UOp:
     total = x + 1.0
     lost = (x - (total - 1.0)) / total
     is_plain = total.eq(math.inf) | total.eq(0.0)
-    return x.eq(0.0).where(x, is_plain.where(_log(total), _log(total) + lost))
+    return x.eq(0.0).where(x, is_plain.where(log(total), log(total) + lost))
 
 
 def expm1(x: UOp) -> UOp:
     half = x.apply(Ops.TANH, x * 0.5)
-    return (abs(x) < 0.75).where((half + half) / (1.0 - half), _exp(x) - 1.0)
+    return (abs(x) < 0.75).where((half + half) / (1.0 - half), exp(x) - 1.0)
 
 
 def _half_exp(size: UOp) -> UOp:
     """`exp(size) / 2`, which is finite a little beyond where `exp` is."""
-    root = _exp(size * 0.5)
+    root = exp(size * 0.5)
     return root * 0.5 * root
 
 
@@ -64,12 +64,12 @@ def cosh(x: UOp) -> UOp:
 def asinh(x: UOp) -> UOp:
     size = _magnitude(x)
     small = log1p(size + size * size / (1.0 + sqrt(size * size + 1.0)))
-    return copy_sign((size < 2.0**28).where(small, _log(size) + math.log(2)), x)
+    return copy_sign((size < 2.0**28).where(small, log(size) + math.log(2)), x)
 
 
 def acosh(x: UOp) -> UOp:
     rest = x - 1.0
-    return (x < 2.0**28).where(log1p(rest + sqrt(rest) * sqrt(x + 1.0)), _log(x) + math.log(2))
+    return (x < 2.0**28).where(log1p(rest + sqrt(rest) * sqrt(x + 1.0)), log(x) + math.log(2))
 
 
 def atanh(x: UOp) -> UOp:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
@@ -15,7 +16,7 @@ from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.arrays import Elements
 from uop_kernel.translate.builder import Builder
-from uop_kernel.translate.values import Number, Value, describe
+from uop_kernel.translate.values import Number, Value, describe, is_constant
 
 Rows = list[list[Value]]
 
@@ -148,12 +149,36 @@ def _mean(builder: Builder, a: Value, axis: Value = None) -> Value:
 
 
 @stands_for(np.linalg.norm)
-def _norm(builder: Builder, x: Value, *, axis: Value = None) -> Value:
+def _norm(builder: Builder, x: Value, ord: Value = None, axis: Value = None) -> Value:
+    rank = len(elements(builder, x).shape) if axis is None else 1
+    if rank == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = _norm(builder, x, 1, 0 if abs(ord) == 1 else 1)
+        return _reduce(Ops.MAX if ord > 0 else Ops.MIN, builder, sums)
+    if not (ord is None or (rank, ord) == (2, "fro") or (rank == 1 and is_constant(ord))):
+        raise RefusalError(
+            f"cannot take the norm of {describe(x)} with {describe(ord)} as `ord`",
+            "A vector takes a constant number, and a matrix 'fro', 1, -1, inf or -inf. "
+            "For singular values, use `np.linalg.svd`.",
+        )
     scalars = builder.scalars
     shape, groups = _groups(builder, x, axis)
     groups = [[scalars.convert(x, scalars.floating(x)) for x in group] for group in groups]
-    norms = [elementary.sqrt(builder, _inner(builder, group, group)) for group in groups]
+    norms = [_vector_norm(builder, group, 2 if ord in (None, "fro") else ord) for group in groups]
     return arrays.from_elements(builder, Elements(shape, norms))
+
+
+def _vector_norm(builder: Builder, items: list[Value], order: float) -> Value:
+    if order == 2:
+        return elementary.sqrt(builder, _inner(builder, items, items))
+    scalars = builder.scalars
+    sizes = tuple(elementary.absolute(builder, x) for x in items)
+    if math.isinf(order):
+        return _reduce(Ops.MAX if order > 0 else Ops.MIN, builder, sizes)
+    if order == 0:
+        flags = [scalars.convert(scalars.binary(Ops.NE, x, 0), scalars.type_of(x)) for x in sizes]
+        return _reduce(Ops.ADD, builder, tuple(flags))
+    total = _reduce(Ops.ADD, builder, tuple(scalars.binary(Ops.POW, x, order) for x in sizes))
+    return scalars.binary(Ops.POW, total, 1 / order)
 
 
 def _diagonal_of(builder: Builder, a: Value) -> tuple[Value, ...]:

@@ -1,4 +1,4 @@
-"""Functions of `math` that are written in the kernel language, and inlined."""
+"""Functions of `math` and of Python that are written in the kernel language, and inlined."""
 
 from __future__ import annotations
 
@@ -53,6 +53,62 @@ def factorial(n: int, /) -> int:
     return product
 
 
+def perm(n: int, k: int | None = None, /) -> int:
+    taken = int(n if k is None else k)
+    if n < 0 or taken < 0:
+        raise ValueError("the arguments of perm must not be negative")
+    if taken > n:
+        return 0
+    product = 1
+    for used in range(taken):
+        product *= int(n) - used
+    return product
+
+
+def _modular_sum(a: int, b: int, modulus: int) -> int:
+    excess = a - (modulus - b)
+    return excess + modulus if excess < 0 else excess
+
+
+def _modular_product(a: int, b: int, modulus: int) -> int:
+    """By doubling, where the product itself could wrap."""
+    if modulus <= 2**31:
+        return a * b % modulus
+    product = 0
+    while b > 0:
+        if b & 1:
+            product = _modular_sum(product, a, modulus)
+        a, b = _modular_sum(a, a, modulus), b >> 1
+    return product
+
+
+def _modular_inverse(a: int, modulus: int) -> int:
+    """Euclid's algorithm, which keeps each remainder as a multiple of `a`."""
+    rest, following, factor, next_factor = modulus, a, 0, 1
+    while following != 0:
+        factor, next_factor = next_factor, factor - rest // following * next_factor
+        rest, following = following, rest % following
+    if rest != 1:
+        raise ValueError("the base of pow has no inverse for this modulus")
+    return factor % modulus
+
+
+def modular_power(base: int, exp: int, mod: int) -> int:
+    modulus, rest = abs(int(mod | 0)), abs(int(exp | 0))  # `|` refuses a float.
+    if modulus < 0 or rest < 0 or int(base | 0) != base or int(exp) != exp or int(mod) != mod:
+        raise OverflowError("the arguments of pow must be less than 2**63 in size")
+    if modulus == 0:
+        raise ValueError("the modulus of pow must not be 0")
+    square, power = int(base) % modulus, 1 % modulus
+    if exp < 0:
+        square = _modular_inverse(square, modulus)
+    while rest > 0:
+        if rest & 1:
+            power = _modular_product(power, square, modulus)
+        square, rest = _modular_product(square, square, modulus), rest >> 1
+    return power % int(mod)
+
+
 def prod(iterable: Sequence[Any], /, *, start: Any = 1) -> Any:
     for factor in iterable:
         start = start * factor
@@ -75,10 +131,12 @@ def modf(x: float, /) -> tuple[float, float]:
 
 _WRITTEN: dict[int, Callable[..., Any]] = {
     id(getattr(math, function.__name__)): function
-    for function in (gcd, lcm, isqrt, comb, factorial, prod, dist, isclose, modf)
+    for function in (gcd, lcm, isqrt, comb, factorial, perm, prod, dist, isclose, modf)
 }
 
 
-def written_form(function: object) -> object:
+def written_form(function: object, argument_count: int) -> object:
     """What a kernel inlines in place of a function: its version here, or itself."""
+    if function is pow and argument_count == 3:
+        return modular_power
     return _WRITTEN.get(id(function), function)

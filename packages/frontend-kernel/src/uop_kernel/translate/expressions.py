@@ -287,9 +287,10 @@ class Expressions(ABC):
             if keyword.arg is None:
                 raise RefusalError("a kernel cannot unpack `**`", "Name each argument.")
             keywords[keyword.arg] = self.visit(keyword.value)
+        function = library.written_form(function, len(args) + len(keywords))
         rule = library.rule_for(function)
         if rule is None:
-            return self.inline(library.written_form(function), args, keywords)
+            return self.inline(function, args, keywords)
         return rule.call(self.builder, args, keywords)
 
 
