@@ -201,6 +201,8 @@ def load_tokenizer(folder: Path) -> Any:
         from tokenizers import Tokenizer
     except ImportError:
         raise InputError(f"this example needs tokenizers. {INSTALL_HINT}") from None
+    if not hasattr(Tokenizer, "encode"):
+        raise InputError(f"this example needs a release of tokenizers before 1.0. {INSTALL_HINT}")
     path = folder / "tokenizer.json"
     try:
         return Tokenizer.from_buffer(path.read_bytes())

@@ -128,6 +128,13 @@ def test_an_install_from_git_runs_a_matmul_and_a_kernel(environment, repository)
     assert 'pip install ".[interp]"' in environment.error_of("uop.asarray([1], device='interp')")
 
 
+def test_the_extra_for_examples_is_enough_to_run_gpt2(environment, repository):
+    environment.install(f"{repository}[examples]")
+    printed = environment.run(CHECKOUT / "examples" / "gpt2.py", "The meaning of life is")
+    assert printed.startswith("The meaning of life is not the same as the meaning of death.")
+    assert "tokens per second" in printed
+
+
 def test_core_alone_has_the_ir_and_says_what_else_to_install(environment, wheels):
     environment.install(wheels["uop_core"])
     assert environment.run("-c", "import uop.ir; print(uop.ir.Ops.ADD.name, uop.devices())") == (
