@@ -11,6 +11,7 @@ from typing import NamedTuple
 from uop.ir import Group, Ops, UOp
 from uop.ir.node import users_of
 from uop.ir.sizes import typical_count
+from uop.ir.work import COSTLY_OPS
 from uop_schedule.prepare import IN_MEMORY
 
 LOAD = 1
@@ -24,13 +25,7 @@ MAX_THIN_DEPTH = 256
 MIN_THIN_ROWS = 8
 _MAX_WORK = 1 << 40
 
-_OP_WORK = {
-    **dict.fromkeys(Group.TRANSCENDENTAL, 16),
-    **dict.fromkeys(Group.DIVISION | {Ops.DIV, Ops.SQRT}, 4),
-    Ops.THREEFRY: 80,
-    Ops.GATHER: 4,
-    Ops.BITCAST: 0,
-}
+_OP_WORK = {**COSTLY_OPS, Ops.GATHER: 4, Ops.BITCAST: 0}
 _OP_CODE = {
     **dict.fromkeys(Group.MOVEMENT, 0),
     **dict.fromkeys(Group.DIVISION, 8),

@@ -10,12 +10,11 @@ from uop import dtypes
 from uop.ir import Group, Ops, UOp
 from uop.ir.algebra import linear_form
 from uop.ir.sizes import typical_count, typical_size
+from uop.ir.work import COSTLY_OPS
 
 _WEIGHTS = {
     **dict.fromkeys(Group.ELEMENTWISE | {Ops.INDEX, Ops.STAGE, Ops.REDUCE, Ops.SCAN}, 1),
-    **dict.fromkeys(Group.TRANSCENDENTAL, 16),
-    **dict.fromkeys(Group.DIVISION | {Ops.DIV, Ops.SQRT}, 4),
-    Ops.THREEFRY: 80,
+    **COSTLY_OPS,
 }
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from uop.dtypes import DType, Scalar
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
+from uop.ir.tensors import unshaped
 from uop.plugins import registry
 from uop.runtime.buffers import BufferMaker, Contents
 from uop.runtime.plan import Frame, execute
@@ -18,7 +19,7 @@ from uop.runtime.programs import Program
 from uop.runtime.storage import Storage
 from uop.settings import Options, current_options
 
-_BUFFER, _RESHAPE = Ops.BUFFER, Ops.RESHAPE
+_BUFFER = Ops.BUFFER
 
 
 class Type(NamedTuple):
@@ -63,7 +64,7 @@ class PureRun:
             node = storage.version
             if (node.dtype, node.shape, storage.device) != expected:
                 return None
-            buffers.append(node.src[0] if node.op is _RESHAPE else node)
+            buffers.append(unshaped(node))
         buffers += self._constants
         memories = []
         for place in self._inputs:

@@ -31,9 +31,10 @@ def _compare(a: UOp, b: UOp) -> int:
         if a.op is not b.op:
             return -1 if a.op < b.op else 1
         # Most nodes have no argument or tag, and then need no head to be seen as alike.
-        is_alike = a.arg is b.arg is a.tag is b.tag is None and a.dtype is b.dtype
-        if not (is_alike and len(a.src) == len(b.src)) and (head := _head(a)) != _head(b):
-            return -1 if head < _head(b) else 1
+        is_plain = a.arg is b.arg is a.tag is b.tag is None
+        is_alike = is_plain and a.dtype is b.dtype and len(a.src) == len(b.src)
+        if not is_alike and (head := _head(a)) != (other := _head(b)):
+            return -1 if head < other else 1
         for x, y in zip(a.src, b.src, strict=True):
             if x is not y:
                 a, b = x, y
