@@ -10,6 +10,25 @@ from uop.ir.ops import Ops
 
 
 @dataclass(frozen=True)
+class Grid:
+    """How a GPU runs a kernel: as work-groups of threads that share local memory."""
+
+    threads: int
+    """The most in one work-group."""
+    groups: int
+    """The most in one launch."""
+    units: int
+    """Work-groups that keep the whole device busy, one on each compute unit."""
+    subgroup: int = 1
+    """Threads that exchange values with no memory, and that share a matrix instruction."""
+    lockstep: bool = True
+    """Neighbouring threads run together, so they should touch neighbouring elements, and local
+    memory is faster than the cache. False for a CPU that runs a work-group as a loop."""
+    atomics: frozenset[tuple[Ops, DType]] = frozenset()
+    """Those that need no compare-and-swap loop."""
+
+
+@dataclass(frozen=True)
 class Description:
     target: str
     """Names the machine exactly enough to key compiled code."""
@@ -34,6 +53,8 @@ class Description:
     """Buffer arguments of one kernel."""
     phases: bool = False
     """One kernel may hold several parallel loops, each seeing what the earlier ones wrote."""
+    grid: Grid | None = None
+    """Given if the device runs `GROUP` and `THREAD` loops. `local_memory` is then a group's."""
 
     def supports(self, op: Ops, dtype: DType) -> bool:
         return (op, dtype.scalar) in self.native
