@@ -39,6 +39,13 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "--numprocesses=2", *session.posargs)
 
 
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """The tests that are too long for every run. Arguments after -- go to pytest."""
+    _install(session, "test")
+    session.run("pytest", "--numprocesses=2", "-m", "slow", *session.posargs)
+
+
 @nox.session
 def install(session: nox.Session) -> None:
     """Installs from wheels and from git, outside the checkout and with no C compiler."""
