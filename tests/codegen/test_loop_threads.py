@@ -7,8 +7,8 @@ import pytest
 
 import uop
 from support.fast_loops import Lowered, random_loop, random_loop_arguments, shrink_the_cuts
-from support.random_kernels import define
 from uop.ir import AxisKind, Ops
+from uop_conformance.random_kernels import define
 
 
 def floats(*shape, seed=0):

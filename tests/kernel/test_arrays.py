@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import uop
-from support.kernel_checks import agree
-from support.random_kernels import define
 from uop.ir import Ops
+from uop_conformance.comparisons import agree
+from uop_conformance.random_kernels import define
 
 pytestmark = pytest.mark.usefixtures("device")
 GRAVITY = np.array([0.0, -9.8, 0.0])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uop
-from support.random_kernels import define
+from uop_conformance.random_kernels import define
 
 # The body of `f(a, m, n)`, what the carets point at, and a part of the message.
 REFUSED = [

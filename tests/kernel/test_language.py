@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import uop
-from support.kernel_checks import agree
-from support.random_kernels import define
 from uop.ir import AxisKind, Ops
+from uop_conformance.comparisons import agree
+from uop_conformance.random_kernels import define
 
 pytestmark = pytest.mark.usefixtures("device")
 

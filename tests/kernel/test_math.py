@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import uop
-from support.kernel_checks import agree
-from support.random_kernels import define
+from uop_conformance.comparisons import agree
+from uop_conformance.random_kernels import define
 
 UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh"
 UNARY += " asinh acosh atanh fabs degrees radians isnan isinf isfinite"

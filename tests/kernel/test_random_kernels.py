@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uop
-from support.random_kernels import define, random_arguments, random_kernel
+from uop_conformance.random_kernels import define, random_arguments, random_kernel
 
 
 def outcome(function, seed):

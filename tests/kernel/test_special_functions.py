@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import uop
-from support.kernel_checks import agree
+from uop_conformance.comparisons import agree
 
 
 def mapped(function, x):

@@ -7,9 +7,9 @@ import pytest
 
 import uop
 from support.fast_loops import Lowered
-from support.random_kernels import define
 from uop.ir import AxisKind, Ops
 from uop_codegen.lanes.region import Region
+from uop_conformance.random_kernels import define
 
 INDICES = [
     "k * k * k",

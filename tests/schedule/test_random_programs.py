@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_programs import random_program, uop_names
 from uop import dtypes
 from uop.ir import Stage, UOp, load_pyrender, pyrender, verify
 from uop.ir.spec import stage_of
@@ -12,6 +11,7 @@ from uop.plugins import hookimpl
 from uop.plugins.registry import plugged
 from uop.runtime import lifting, programs
 from uop.runtime.memory_cache import MemoryCache
+from uop_conformance.random_programs import random_program, uop_names
 
 SEEDS = range(60)
 

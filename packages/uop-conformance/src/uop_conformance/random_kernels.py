@@ -7,17 +7,21 @@ documented differences between a kernel and Python applies.
 import itertools
 import linecache
 import math
+from collections.abc import Sequence
 from random import Random
+from typing import Any, TypeVar
 
 import numpy as np
 
 import uop
 
+T = TypeVar("T")
+
 SIZE = 7
 _numbers = itertools.count()
 
 
-def define(text, name="f", **names):
+def define(text: str, name: str = "f", **names: object) -> Any:
     """The function that some text defines, with its source where a notebook would put it."""
     file = f"<cell {next(_numbers)}>"
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
@@ -26,7 +30,7 @@ def define(text, name="f", **names):
     return namespace[name]
 
 
-def random_arguments(seed):
+def random_arguments(seed: int) -> list[Any]:
     numbers = np.random.default_rng(seed)
     matrix = numbers.uniform(-2, 2, (SIZE, 3))
     return [
@@ -67,30 +71,31 @@ def bump(w, x):
 
 
 class _Writer:
-    def __init__(self, seed, statements):
+    def __init__(self, seed: int, statements: Sequence[str]) -> None:
         self.statements = statements
-        self.random, self.lines = Random(seed), []
-        self.counters, self.names = [], itertools.count()
+        self.random, self.names = Random(seed), itertools.count()
+        self.lines: list[str] = []
+        self.counters: list[str] = []
 
-    def one_of(self, *choices):
+    def one_of(self, *choices: T) -> T:
         return self.random.choice(choices)
 
-    def expand(self, template, depth):
+    def expand(self, template: str, depth: int) -> str:
         parts = template.split("$")
         parts[1::2] = [self.expression(kind, depth - 1) for kind in parts[1::2]]
         return "".join(parts)
 
-    def expression(self, kind, depth):
+    def expression(self, kind: str, depth: int) -> str:
         leaves, branches = _GRAMMAR[kind]
         if kind == "int":
             leaves = leaves + self.counters * 2
         is_leaf = depth <= 0 or self.random.random() < 0.25
         return self.expand(self.random.choice(leaves if is_leaf else branches), depth)
 
-    def emit(self, level, template):
+    def emit(self, level: int, template: str) -> None:
         self.lines.append("    " * level + self.expand(template, 3))
 
-    def block(self, level, exits):
+    def block(self, level: int, exits: Sequence[str]) -> None:
         for _ in range(self.random.randint(1, 3) + 2 * (level == 1)):
             chance = self.random.random() if level < 4 else 1
             if chance < 0.2:
@@ -102,7 +107,7 @@ class _Writer:
             else:
                 self.emit(level, self.random.choice(self.statements))
 
-    def branch(self, level, exits):
+    def branch(self, level: int, exits: Sequence[str]) -> None:
         heads = ["if $bool$:", "elif $bool$:", "else:"]
         for head in self.one_of(heads[:1], heads[:1], heads[::2], heads):
             self.emit(level, head)
@@ -110,7 +115,7 @@ class _Writer:
             if self.random.random() < 0.4:
                 self.emit(level + 1, self.random.choice(exits))
 
-    def loop(self, level, exits):
+    def loop(self, level: int, exits: Sequence[str]) -> None:
         counter = f"k{next(self.names)}"
         if self.random.random() < 0.3:
             self.emit(level, f"{counter} = 0")
@@ -125,7 +130,7 @@ class _Writer:
             self.emit(level, "else:")
             self.block(level + 1, exits)
 
-    def parallel(self, level):
+    def parallel(self, level: int) -> None:
         """Its body is one whose result no order changes."""
         counter = f"k{next(self.names)}"
         self.emit(level, f"for {counter} in uop.parallel({self.one_of('n', 'len(b)', '3')}):")
@@ -202,7 +207,7 @@ _IN_PARALLEL = [
 ]
 
 
-def random_kernel(seed, aliasing=False):
+def random_kernel(seed: int, aliasing: bool = False) -> str:
     """The text of a module, whose function `f` takes `random_arguments`.
 
     With `aliasing`, it gives small arrays several names, and a kernel may refuse it.

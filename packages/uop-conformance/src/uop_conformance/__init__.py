@@ -1,0 +1,1 @@
+"""The tests that a backend must pass: `pytest --pyargs uop_conformance --device NAME`."""
