@@ -23,8 +23,10 @@ from uop_tensor.gradients.history import (
     Step,
     is_mark,
     mark,
+    recording,
     with_sources,
 )
+from uop_tensor.graphs import updates
 from uop_tensor.tracing.trace import ACTIVE
 
 
@@ -121,10 +123,20 @@ def backward(history: History, seed: UOp, result: Cell) -> None:
         if leaf not in sums and leaf.grad is not None:
             sums[leaf] = leaf.grad.current().version
         sums[leaf] = sums[leaf] + part if leaf in sums else part
-    cells = [new_cell(total, leaf.device) for leaf, total in sums.items()]
+    cells = [_grad_with(leaf, total) for leaf, total in sums.items()]
+    del totals, sums  # They would keep an old `.grad` from being overwritten.
     realize_together([result, *cells])
-    for leaf, cell in zip(sums, cells, strict=True):
-        leaf.grad = cell
+
+
+def _grad_with(leaf: Leaf, total: UOp) -> Cell:
+    """An old `.grad` is written in place, so that whoever holds it sees the sum."""
+    if leaf.grad is None:
+        cell = leaf.grad = new_cell(total, leaf.device)
+        return cell
+    cell = leaf.grad.current()
+    with recording(False):
+        cell.write(updates.assign(cell.version, (), total), ())
+    return cell
 
 
 def realize_together(cells: Iterable[Cell]) -> None:

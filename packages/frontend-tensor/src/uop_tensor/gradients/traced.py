@@ -6,7 +6,7 @@ computes has lost its history. One whose results are to be differentiated later 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import NoneType
 from typing import Any
 
@@ -33,8 +33,9 @@ class Effects:
 
     def __init__(self, trace: Trace, results: list[Any]) -> None:
         """Appends to the function's `results` each `.grad` that it has left."""
-        made = {n: x._cell.current() for n, x in enumerate(results) if type(x) is Tensor}
-        outer, inner = list(trace.parameters), list(trace.parameters.values())
+        made = {n: x._cell.current() for n, x in enumerate(results) if isinstance(x, Tensor)}
+        outer = list(trace.parameters)
+        inner: dict[Cell, int] = {cell: n for n, cell in enumerate(trace.parameters.values())}
         self._kinds = _kinds(outer)
         self._count = len(results)
         self._found: dict[int, int | None] = {}
@@ -56,10 +57,10 @@ class Effects:
             self.needs_history |= bool(self._lost) or _REPLAYED in self._states.values()
 
     def _note_leaf(
-        self, slot: int, leaf: TracedLeaf, inner: Sequence[Cell], results: list[Any]
+        self, slot: int, leaf: TracedLeaf, inner: Mapping[Cell, int], results: list[Any]
     ) -> None:
         if leaf.was_read:
-            self._found[slot] = None if leaf.before is None else inner.index(leaf.before)
+            self._found[slot] = None if leaf.before is None else inner[leaf.before]
         if leaf.was_set:
             self._left[slot] = None if leaf.grad is None else len(results)
             results += [] if leaf.grad is None else [from_cell(leaf.grad)]
@@ -73,17 +74,19 @@ class Effects:
     def holds(self, cells: Sequence[Cell]) -> bool:
         if _kinds(cells) != self._kinds:
             return False
-        for slot, place in self._found.items():
-            found = _leaf(cells[slot]).grad
-            if (found is None) != (place is None) or (found in cells and not self.needs_history):
-                return False
-        return True
+        grads = [_leaf(cells[slot]).grad for slot in self._found]
+        if [x is None for x in grads] != [place is None for place in self._found.values()]:
+            return False
+        return self.needs_history or not any(grads) or set(grads).isdisjoint(cells)
 
     def give_grads(self, cells: list[StoredCell]) -> None:
         """Put each `.grad` that the function reads in its place among the parameters."""
         for slot, place in self._found.items():
             if place is not None and isinstance(found := _leaf(cells[slot]).grad, StoredCell):
                 cells[place] = found
+        for slot in self._left:
+            if slot not in self._found:
+                _leaf(cells[slot]).grad = None  # Its memory can serve the new one.
 
     def apply(self, cells: Sequence[Cell], results: list[Any]) -> None:
         """After a replay. Takes from the `results` what was appended to them."""

@@ -36,7 +36,7 @@ class Arguments:
 
     def _describe(self, position: int) -> Hashable:
         leaf = self.leaves[position]
-        if type(leaf) is not Tensor:
+        if not isinstance(leaf, Tensor):
             if isinstance(leaf, Symbol):
                 leaf = self.leaves[position] = leaf.force()
             if not isinstance(leaf, np.ndarray):
@@ -64,7 +64,7 @@ class Arguments:
 
     def _read_only_copy(self, array: Any) -> Tensor:
         """A write could not reach the caller's array, so it is refused."""
-        near = (leaf.device for leaf in self.leaves if type(leaf) is Tensor)
+        near = (leaf.device for leaf in self.leaves if isinstance(leaf, Tensor))
         cell = host.copy_in(host.to_numpy(array), device_named(next(near, None)))
         cell.is_writable = False
         return from_cell(cell)
@@ -73,7 +73,7 @@ class Arguments:
         """What the function is traced with. Its variables are made in the order of `numbers`."""
         leaves = []
         for leaf, description in zip(self.leaves, self.signature, strict=True):
-            if type(leaf) is Tensor:
+            if isinstance(leaf, Tensor):
                 cell = leaf._cell.stored("jit").stand_in(trace)
                 leaves.append(
                     from_cell(cell, _with_variables(cell.version.shape, leaf._view, trace))

@@ -23,10 +23,12 @@ from uop_tensor.gradients.traced import Effects
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
+from uop_tensor.tracing.guards import Guards, put
 from uop_tensor.tracing.scalars import variable_name
 from uop_tensor.tracing.shortcuts import Shortcut
-from uop_tensor.tracing.symbols import Symbol
+from uop_tensor.tracing.symbols import Symbol, forced
 from uop_tensor.tracing.trace import ACTIVE, Trace
+from uop_tensor.tracing.watching import require_unchanged
 from uop_tensor.views import View
 
 
@@ -63,6 +65,8 @@ class Recording:
         outputs, devices = self._record(function, name, arguments, structure, trace)
         _settle_survivors(trace, name)
         self._names = [variable_name(number) for number in range(len(arguments.numbers))]
+        self._guards = Guards(trace.reads, Tensor)
+        self._assignments = [(x, key, forced(value)) for x, key, value in trace.reads.assignments]
         self._holds = trace.scalars.checker()
         self._captured = list(trace.parameters)[len(arguments.cells) :]
         self._reached = frozenset(trace.captured)
@@ -81,7 +85,8 @@ class Recording:
         new = range(len(placeholders), len(placeholders) + self._new)
         self._is_simple = (
             self.effects.are_none
-            and not (self._written or self._names or any(self._aliases))
+            and trace.scalars.are_none
+            and not (self._written or self._assignments or any(self._aliases))
             and all(isinstance(result, _Viewed) for result in self._results)
             and self._results == [_Viewed(slot, ()) for slot in new]
         )
@@ -101,9 +106,11 @@ class Recording:
         try:
             leaves, self._structure = trees.flatten(function(*args, **kwargs))
             self.effects = Effects(trace, leaves)
-            cells = [leaf._cell.current() for leaf in leaves if type(leaf) is Tensor]
+            cells = [leaf._cell.current() for leaf in leaves if isinstance(leaf, Tensor)]
         finally:
             ACTIVE.reset(token)
+            trace.reads.undo()
+        require_unchanged(trace.reads)
         after, shape_after = trees.flatten((args, kwargs))
         if shape_after != structure or any(
             a is not b for a, b in zip(after, stand_ins, strict=True)
@@ -121,7 +128,7 @@ class Recording:
         positions = {id(leaf): position for position, leaf in enumerate(stand_ins)}
         self._results: list[_Result] = []
         for leaf in leaves:
-            if type(leaf) is not Tensor:
+            if not isinstance(leaf, Tensor):
                 is_traced = isinstance(leaf, Symbol) and leaf.scalars is trace.scalars
                 self._results.append(_Number(leaf.node) if is_traced else _Frozen(leaf))
                 continue
@@ -146,7 +153,7 @@ class Recording:
         for cell, alias in zip(arguments.cells, self._aliases, strict=True):
             if (cell if cell in self._reached else None) is not alias:
                 return None
-        if not self.effects.holds([*arguments.cells, *self._captured]):
+        if not self._guards.hold() or not self.effects.holds([*arguments.cells, *self._captured]):
             return None
         values = dict(zip(self._names, arguments.numbers, strict=True))
         return values if self._holds(values) else None
@@ -185,6 +192,8 @@ class Recording:
             else:
                 leaves.append(numbers[result.node] if isinstance(result, _Number) else result.value)
         self.effects.apply(cells, leaves)
+        for assignment in self._assignments:
+            put(*assignment)
         return trees.unflatten(leaves, self._structure)
 
     def shortcut(self, arguments: Arguments, structure: trees.Structure) -> Shortcut | None:
@@ -196,7 +205,7 @@ class Recording:
             return None
         cells = [*arguments.cells, *self._captured]
         run = self._executable.pure_run([cell.storage for cell in cells])
-        return Shortcut(run, len(tensors), self._captured, self._structure) if run else None
+        return run and Shortcut(run, len(tensors), self._captured, self._structure, self._guards)
 
 
 def _with_numbers(view: View, numbers: dict[Any, Any]) -> View:

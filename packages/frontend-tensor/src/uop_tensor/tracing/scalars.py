@@ -107,6 +107,10 @@ class Scalars:
             self._derived[key] = value
         return self._derived[key]
 
+    @property
+    def are_none(self) -> bool:
+        return not self._values and not self._derivations
+
     def checker(self) -> Callable[[dict[str, Scalar]], bool]:
         """A function that adds the derived variables to the given ones, and tests the guards."""
         derivations = tuple(self._derivations)
@@ -116,7 +120,7 @@ class Scalars:
             for name, function, operands, kind in derivations:
                 try:
                     value = function(*operands(values))
-                except (ArithmeticError, ValueError):
+                except (ArithmeticError, LookupError, TypeError, ValueError):
                     return False  # A new trace raises it again, on the user's line.
                 if kind_of(value) != kind:
                     return False

@@ -14,13 +14,20 @@ from uop_tensor.cells import StoredCell
 from uop_tensor.gradients.history import RECORDING
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
+from uop_tensor.tracing.guards import Guards
 from uop_tensor.tracing.trace import ACTIVE
 
 
 class Shortcut:
     def __init__(
-        self, run: PureRun, arity: int, captured: Sequence[StoredCell], results: trees.Structure
+        self,
+        run: PureRun,
+        arity: int,
+        captured: Sequence[StoredCell],
+        results: trees.Structure,
+        guards: Guards,
     ) -> None:
+        self._guards = guards
         self._run, self._arity, self._captured, self._results = run, arity, captured, results
         self._is_one_tensor = len(results) == 1
         self._is_recording = RECORDING.get()
@@ -40,7 +47,7 @@ class Shortcut:
             if cell.gradient is not None:
                 return None
             storages.append(cell.storage)
-        made = self._run.run(storages)
+        made = self._run.run(storages) if self._guards.hold() else None
         if made is None:
             return None
         if self._is_one_tensor:

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from uop_tensor.gradients.history import RECORDING
+from uop_tensor.tracing.guards import Reads
 from uop_tensor.tracing.scalars import Scalars
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 class Trace:
     def __init__(self) -> None:
         self.scalars = Scalars()
+        self.reads = Reads()
         self.parameters: dict[StoredCell, TracedCell] = {}
         """What stands for each cell from outside, in the order that they were first touched."""
         self.captured: set[StoredCell] = set()
@@ -31,6 +33,7 @@ class Trace:
         """Let go of the cells from outside. In a cycle, their memory would await a collection."""
         self.parameters.clear()
         self.captured.clear()
+        self.reads = Reads()
 
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("uop_tensor.trace", default=None)
