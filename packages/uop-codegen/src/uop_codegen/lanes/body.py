@@ -12,7 +12,7 @@ from uop.ir.ops import Group, Ops
 from uop_codegen.lanes.region import Region
 
 _UNSUPPORTED_OPS = frozenset({Ops.BARRIER, Ops.CUSTOM, Ops.MMA})
-_THREADED = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD})
+_THREADED = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD, AxisKind.SUBGROUP})
 
 
 class LockstepError(Exception):

@@ -49,6 +49,8 @@ class AxisKind(NamedEnum):
     """A GPU's index of the work-group."""
     THREAD = auto()
     """A GPU's index within the work-group."""
+    SUBGROUP = auto()
+    """A GPU's index of the subgroup, whose threads share each vector and matrix instruction."""
 
 
 class Space(NamedEnum):

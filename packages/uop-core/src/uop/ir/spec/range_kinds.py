@@ -14,7 +14,7 @@ from uop.ir.node import UOp, users_of
 from uop.ir.ops import Group, Ops
 from uop.ir.spec.forms import Findings, show
 
-_CONCURRENT = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD})
+_CONCURRENT = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD, AxisKind.SUBGROUP})
 
 
 def carries_fit_kinds(nodes: Sequence[UOp]) -> Findings:
