@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -11,7 +12,7 @@ import numpy as np
 from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import DTypeError
-from uop.ir import Ops, UOp
+from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs import arithmetic
 from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
@@ -25,23 +26,32 @@ class Binary(Protocol):
     def __call__(self, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
 
 
-def _unary(name: str, op: Ops) -> Unary:
-    build = partial(arithmetic.unary, op)
+def _builder(
+    name: str, op: Ops | Callable[..., UOp], apply: Callable[..., UOp]
+) -> Callable[..., UOp]:
+    """`op` is one of the IR's, or a formula on floats."""
+    return partial(apply, op) if isinstance(op, Ops) else partial(arithmetic.on_floats, op, name)
+
+
+def _unary(name: str, op: Ops | Callable[[UOp], UOp]) -> Unary:
+    build = _builder(name, op, arithmetic.unary)
 
     def function(x: TensorLike, /) -> Tensor:
         return as_tensor(x)._map(build)
 
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{name}` of each element."
     return function
 
 
-def _binary(name: str, op: Ops, *, swapped: bool = False) -> Binary:
-    build = partial(arithmetic.binary, op)
+def _binary(name: str, op: Ops | Callable[[UOp, UOp], UOp], *, swapped: bool = False) -> Binary:
+    build = _builder(name, op, arithmetic.binary)
 
     def function(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         return compute(build, x2, x1) if swapped else compute(build, x1, x2)
 
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{name}` of each pair of elements, after broadcasting."
     return function
 
 
@@ -61,6 +71,18 @@ sin = _unary("sin", Ops.SIN)
 cos = _unary("cos", Ops.COS)
 tanh = _unary("tanh", Ops.TANH)
 erf = _unary("erf", Ops.ERF)
+expm1 = _unary("expm1", formulas.expm1)
+log1p = _unary("log1p", formulas.log1p)
+log10 = _unary("log10", formulas.log10)
+tan = _unary("tan", formulas.tan)
+asin = _unary("asin", formulas.asin)
+acos = _unary("acos", formulas.acos)
+atan = _unary("atan", formulas.atan)
+sinh = _unary("sinh", formulas.sinh)
+cosh = _unary("cosh", formulas.cosh)
+asinh = _unary("asinh", formulas.asinh)
+acosh = _unary("acosh", formulas.acosh)
+atanh = _unary("atanh", formulas.atanh)
 
 add = _binary("add", Ops.ADD)
 subtract = _binary("subtract", Ops.SUB)
@@ -73,6 +95,9 @@ fmod = _binary("fmod", Ops.REM)
 pow = _binary("pow", Ops.POW)
 maximum = _binary("maximum", Ops.MAX)
 minimum = _binary("minimum", Ops.MIN)
+atan2 = _binary("atan2", formulas.atan2)
+hypot = _binary("hypot", formulas.hypot)
+logaddexp = _binary("logaddexp", formulas.logaddexp)
 bitwise_and = _binary("bitwise_and", Ops.AND)
 bitwise_or = _binary("bitwise_or", Ops.OR)
 bitwise_xor = _binary("bitwise_xor", Ops.XOR)
@@ -128,11 +153,35 @@ def sign(x: TensorLike, /) -> Tensor:
 
 
 def signbit(x: TensorLike, /) -> Tensor:
-    return as_tensor(x)._map(arithmetic.sign_bit)
+    """Whether the sign bit is set, as it is in -0.0."""
+    return compute(partial(arithmetic.on_floats, formulas.sign_bit, "signbit", widen=False), x)
 
 
 def copysign(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return compute(arithmetic.copy_sign, x1, x2)
+    """The magnitude of `x1` with the sign of `x2`."""
+    build = partial(arithmetic.on_floats, formulas.copy_sign, "copysign", widen=False)
+    return compute(build, x1, x2)
+
+
+def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The float next to `x1`, toward `x2`."""
+    build = partial(arithmetic.on_floats, formulas.next_after, "nextafter", widen=False)
+    return compute(build, x1, x2)
+
+
+def real(x: TensorLike, /) -> Tensor:
+    """`x` itself, since every dtype is real."""
+    return as_tensor(x)
+
+
+def imag(x: TensorLike, /) -> Tensor:
+    """Zeros, since every dtype is real."""
+    return as_tensor(x)._map(lambda node: tensors.expand(UOp.const(0, node.dtype), node.shape))
+
+
+def conj(x: TensorLike, /) -> Tensor:
+    """A copy of `x`, since every dtype is real."""
+    return as_tensor(x).copy()
 
 
 def isnan(x: TensorLike, /) -> Tensor:

@@ -41,16 +41,17 @@ DEVICES = {
 SCHEDULERS = {"fuse": _SCHEDULE, "per_op": _SCHEDULE}
 
 _TENSOR_NAMES = """
-    Tensor abs add all any arange argmax argmin asarray astype bitcast bitwise_and bitwise_invert
-    bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor broadcast_arrays broadcast_to ceil
-    clip concat copysign cos cumsum cumulative_sum divide empty empty_like equal erf exp exp2
-    expand_dims eye flip floor floor_divide fmod from_dlpack full full_like greater greater_equal
-    isfinite isinf isnan jit less less_equal linspace load log log2 logical_and logical_not
-    logical_or logical_xor matmul matrix_transpose max maximum mean min minimum moveaxis multiply
-    negative not_equal ones ones_like pad permute_dims positive pow prod random realize reciprocal
-    remainder reshape result_type round save sign signbit sin sqrt square squeeze stack std subtract
-    sum take take_along_axis tanh tril triu trunc trunc_divide unstack var where zeros zeros_like
-    grad no_grad value_and_grad
+    Tensor abs acos acosh add all any arange argmax argmin asarray asin asinh astype atan atan2
+    atanh bitcast bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift
+    bitwise_xor broadcast_arrays broadcast_to ceil clip concat conj copysign cos cosh cumsum
+    cumulative_sum divide empty empty_like equal erf exp exp2 expand_dims expm1 eye flip floor
+    floor_divide fmod from_dlpack full full_like grad greater greater_equal hypot imag isfinite
+    isinf isnan jit less less_equal linspace load log log10 log1p log2 logaddexp logical_and
+    logical_not logical_or logical_xor matmul matrix_transpose max maximum mean min minimum moveaxis
+    multiply negative nextafter no_grad not_equal ones ones_like pad permute_dims positive pow prod
+    random real realize reciprocal remainder reshape result_type round save sign signbit sin sinh
+    sqrt square squeeze stack std subtract sum take take_along_axis tan tanh tril triu trunc
+    trunc_divide unstack value_and_grad var where zeros zeros_like
 """
 _KERNEL_NAMES = """
     Array Const Kernel atomic_add atomic_and atomic_max atomic_min atomic_or atomic_sub atomic_xor

@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 
 from uop import dtypes
-from uop.ir import Ops, UOp
-from uop_kernel.library import formulas, special
+from uop.ir import Ops, UOp, formulas
+from uop_kernel.library import special
 from uop_kernel.library.python import as_scalar, to_int
 from uop_kernel.library.rules import define, stands_for
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import Builder
-from uop_kernel.translate.scalars import copy_sign, join
+from uop_kernel.translate.scalars import join
 from uop_kernel.translate.values import BOOL, Number, Value, describe, is_constant, number
 from uop_kernel.translate.wrapping import apply_wrapping
 
@@ -40,7 +40,7 @@ _UNARY: dict[str, Formula] = {
     "isinf": lambda x: abs(x).eq(math.inf),
     "isfinite": lambda x: abs(x) < math.inf,
 }
-_BINARY: dict[str, Formula] = {**formulas.BINARY, "copysign": copy_sign}
+_BINARY: dict[str, Formula] = {**formulas.BINARY, "copysign": formulas.copy_sign}
 _OPERATORS: dict[object, Ops] = {
     np.add: Ops.ADD,
     np.subtract: Ops.SUB,

@@ -11,8 +11,8 @@ import numpy as np
 from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import AxisKind, UOp, loops
+from uop.ir.formulas import sqrt
 from uop_kernel.library import matrices
-from uop_kernel.library.formulas import sqrt
 from uop_kernel.library.rules import stands_for
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays

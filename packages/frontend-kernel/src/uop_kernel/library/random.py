@@ -6,9 +6,9 @@ import math
 
 from uop import dtypes
 from uop.ir import Ops, UOp
+from uop.ir.formulas import sqrt
 from uop_kernel import intrinsics
 from uop_kernel.library.creation import dtype_from
-from uop_kernel.library.formulas import sqrt
 from uop_kernel.library.python import as_scalar
 from uop_kernel.library.rules import stands_for
 from uop_kernel.source import RefusalError

@@ -7,11 +7,11 @@ import math
 from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Ops, UOp
+from uop.ir.formulas import next_after, sign_bit
 from uop_kernel.library.python import as_scalar
 from uop_kernel.library.rules import stands_for
 from uop_kernel.translate.builder import Builder
 from uop_kernel.translate.indexing import as_integer
-from uop_kernel.translate.scalars import copy_sign, sign_bit
 from uop_kernel.translate.values import ScalarType, Value, number
 
 _LAYOUTS = {32: (23, 127), 64: (52, 1023)}
@@ -81,11 +81,7 @@ def _stepped(x: UOp, steps: int) -> UOp:
 @stands_for(math.nextafter)
 def _nextafter(builder: Builder, x: Value, y: Value, /) -> Value:
     kind, (start, goal) = _floats(builder, x, y)
-    start = start.eq(0.0).where(copy_sign(start, goal), start)
-    is_outward = (start < goal).ne(sign_bit(start))
-    moved = is_outward.where(_stepped(start, 1), _stepped(start, -1))
-    stays = start.eq(goal).where(goal, math.nan)
-    return number(((start < goal) | (goal < start)).where(moved, stays), kind.weak)
+    return number(next_after(start, goal), kind.weak)
 
 
 @stands_for(math.ulp)

@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from uop.ir import Ops, UOp
-from uop_kernel.library.formulas import exp, log, log1p
+from uop.ir.formulas import exp, log, log1p, polynomial
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
-
-
-def _polynomial(coefficients: Sequence[float], x: UOp) -> UOp:
-    total = UOp.const(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
 
 
 def erfc(x: UOp) -> UOp:
@@ -51,9 +44,7 @@ def _zeta_tail(power: int) -> float:
 def _log_gamma_near_two(t: UOp) -> UOp:
     """Taylor's series of `lgamma(2 + t)`, for a `t` of at most a half."""
     powers = range(2, 28 if t.dtype.bits == 64 else 13)
-    return t * _polynomial(
-        [1 - np.euler_gamma, *((-1) ** k * _zeta_tail(k) / k for k in powers)], t
-    )
+    return t * polynomial([1 - np.euler_gamma, *((-1) ** k * _zeta_tail(k) / k for k in powers)], t)
 
 
 class _Reduced:
@@ -85,7 +76,7 @@ class _Reduced:
 
 def _stirling_rest(size: UOp) -> UOp:
     inverse = 1.0 / size
-    return inverse * _polynomial(_STIRLING, inverse * inverse)
+    return inverse * polynomial(_STIRLING, inverse * inverse)
 
 
 def gamma(x: UOp) -> UOp:

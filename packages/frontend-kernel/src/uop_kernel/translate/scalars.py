@@ -6,15 +6,14 @@ the float dtypes.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import Group, Ops, UOp, loops
+from uop.ir import Group, Ops, UOp, formulas, loops
 from uop_kernel.source import RefusalError
 from uop_kernel.translate.values import (
     BOOL,
@@ -138,10 +137,10 @@ class Scalars:
         kind = self._result_type(op, a, b, kind)
         x, y = self.node(a, kind.dtype), self.node(b, kind.dtype)
         if op is Ops.POW:
-            result = _float_power(x, y) if kind.dtype.is_float else self._integer_power(x, y)
+            result = formulas.power(x, y) if kind.dtype.is_float else self._integer_power(x, y)
         elif kind.dtype.is_float and op in (Ops.FLOORDIV, Ops.MOD):
             wide = dtypes.float32 if kind.dtype.is_half else kind.dtype
-            result = _float_divmod(x.cast(wide), y.cast(wide))[op is Ops.MOD].cast(kind.dtype)
+            result = formulas.DIVISIONS[op](x.cast(wide), y.cast(wide)).cast(kind.dtype)
         else:
             result = combine(ON_BOOLEANS[op] if kind.dtype.is_bool else op, x, y)
         return number(result, kind.weak)
@@ -181,7 +180,7 @@ class Scalars:
     def _integer_power(self, x: UOp, y: UOp) -> UOp:
         self._check(y >= 0, "ValueError", "an integer cannot be raised to a negative integer power")
         if y.op is Ops.CONST:
-            return _repeated_product(x, max(y.arg, 0))
+            return formulas.repeated_product(x, max(y.arg, 0), partial(combine, Ops.MUL))
 
         def step(running: UOp, result: UOp, square: UOp, rest: UOp) -> tuple[UOp, ...]:
             result = (rest & 1).ne(0).where(combine(Ops.MUL, result, square), result)
@@ -214,45 +213,3 @@ def _require_bits(kind: ScalarType) -> None:
             f"a bitwise operator takes integers or booleans, but its operands give {kind}",
             "Cast them to one integer dtype first, as in `np.int64(x)`.",
         )
-
-
-def sign_bit(x: UOp) -> UOp:
-    return x.bitcast(dtypes.signed(x.dtype.bits)) < 0
-
-
-def copy_sign(x: UOp, sign: UOp) -> UOp:
-    """By a choice, since no gradient would pass through the bits."""
-    return sign_bit(x).ne(sign_bit(sign)).where(-x, x)
-
-
-def _float_divmod(x: UOp, y: UOp) -> tuple[UOp, UOp]:
-    """Both come from the exact remainder, since the rounded `x / y` may lie across an integer."""
-    rest = x.apply(Ops.REM, x, y)
-    is_short = rest.ne(0.0) & (rest < 0.0).ne(y < 0.0)
-    near = (x - rest) / y
-    near = is_short.where(near - 1.0, near)
-    whole = near.apply(Ops.FLOOR, near)
-    whole = (near - whole > 0.5).where(whole + 1.0, whole)
-    quotient = y.eq(0.0).where(x / y, copy_sign(whole, x / y))
-    rest = is_short.where(rest + y, rest)
-    return quotient, (y < 0.0).where(-(0.0 - rest), rest + 0.0)  # A zero takes the sign of y.
-
-
-def _float_power(x: UOp, y: UOp) -> UOp:
-    """Exponents whose short form stays within the error of `POW` get that form."""
-    if y.op is not Ops.CONST or y.arg not in (0, 1, 2, 3, 4, -1, 0.5, -0.5):
-        return x**y
-    base = x.cast(dtypes.float32) if x.dtype.is_half else x
-    if abs(y.arg) == 0.5:
-        power = base.eq(-math.inf).where(math.inf, abs(base.apply(Ops.SQRT, base)))
-    else:
-        power = _repeated_product(base, int(abs(y.arg)))
-    return (1.0 / power if y.arg < 0 else power).cast(x.dtype)
-
-
-def _repeated_product(x: UOp, exponent: int) -> UOp:
-    result = UOp.const(1, x.dtype)
-    for bit in f"{exponent:b}":
-        result = combine(Ops.MUL, result, result)
-        result = combine(Ops.MUL, result, x) if bit == "1" else result
-    return result

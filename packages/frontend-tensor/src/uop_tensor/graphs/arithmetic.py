@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import DTypeError
-from uop.ir import Fault, Group, Math, Ops, UOp, tensors
+from uop.ir import Fault, Group, Math, Ops, UOp, formulas, tensors
 from uop.runtime.origins import user_origin
 from uop.settings import current_options
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits, floating, widened
@@ -46,6 +45,19 @@ def build(op: Ops, first: UOp, *others: Operand) -> UOp:
     dtype = first.dtype
     src = (first, *[x if isinstance(x, UOp) else UOp.const(x, dtype) for x in others])
     return UOp(op, dtype, src, _MODES[current_options().math] if dtype.is_float else None)
+
+
+def in_math_mode(result: UOp, *operands: UOp) -> UOp:
+    """A formula, with each float op between its operands and its result in the current mode."""
+    mode = _MODES[current_options().math]
+    if mode is None:
+        return result
+    new: dict[UOp, UOp] = {}
+    for node in result.toposort(lambda node: node not in operands):
+        has_mode = node.dtype.is_float and node.op in Group.UNARY | Group.BINARY
+        src = [new.get(source, source) for source in node.src]
+        new[node] = node.replace(src=src, arg=mode if has_mode else node.arg)
+    return new.get(result, result)
 
 
 def checked(x: UOp, ok: UOp, fault: Fault, detail: str = "") -> UOp:
@@ -88,12 +100,22 @@ def binary(op: Ops, a: Operand, b: Operand) -> UOp:
     x, y = convert(a, dtype), convert(b, dtype)
     if x.shape != y.shape:
         x, y = broadcast((x, y), _NAMES[op])
+    if op is Ops.POW and dtype.is_float:
+        return tensors.expand(in_math_mode(formulas.power(x, y), x, y), x.shape or y.shape)
     if op is Ops.POW:
-        return _float_power(x, y) if dtype.is_float else _integer_power(x, y, b)
-    if dtype.is_float and op in _FLOAT_DIVISIONS:
-        wide = widened(dtype)
-        return _FLOAT_DIVISIONS[op](x.cast(wide), y.cast(wide)).cast(dtype)
+        return _integer_power(x, y, b)
+    if dtype.is_float and op in formulas.DIVISIONS:
+        return on_floats(formulas.DIVISIONS[op], _NAMES[op], x, y)
     return build(_ON_BOOLEANS[op] if dtype.is_bool else op, x, y)
+
+
+def on_floats(formula: Callable[..., UOp], name: str, *given: Operand, widen: bool = True) -> UOp:
+    """A function of floats. Unless it works on their bits, halves are computed in float32."""
+    dtype = floating(common_dtype(given))
+    operands = broadcast([convert(x, dtype) for x in given], name)
+    operands = [x.cast(widened(dtype)) for x in operands] if widen else operands
+    result = in_math_mode(formula(*operands), *operands)
+    return result.cast(dtype) if result.dtype.is_float else result
 
 
 def select(condition: Operand, a: Operand, b: Operand) -> UOp:
@@ -134,70 +156,8 @@ def _outcome(op: Ops, *, first_is_less: bool) -> bool:
     return op is Ops.NE or (op is not Ops.EQ and first_is_less)
 
 
-def sign_bit(x: UOp) -> UOp:
-    x = x.cast(floating(x.dtype))
-    return x.bitcast(dtypes.signed(x.dtype.bits)) < 0
-
-
-def copy_sign(a: Operand, b: Operand) -> UOp:
-    dtype = floating(common_dtype((a, b)))
-    x, y = broadcast((convert(a, dtype), convert(b, dtype)), "copysign")
-    return sign_bit(x).ne(sign_bit(y)).where(-x, x)  # No gradient would pass through the bits.
-
-
-def _rounds_up(rest: UOp, y: UOp) -> UOp:
-    """Whether truncation, which left `rest`, gave a quotient above the floor."""
-    return rest.ne(0.0) & (rest < 0.0).ne(y < 0.0)
-
-
-def _float_remainder(x: UOp, y: UOp) -> UOp:
-    rest = build(Ops.REM, x, y)
-    rest = _rounds_up(rest, y).where(build(Ops.ADD, rest, y), rest)
-    return (y < 0.0).where(-(0.0 - rest), rest + 0.0)  # A zero takes the sign of y.
-
-
-def _float_quotient(x: UOp, y: UOp, *, floor: bool) -> UOp:
-    """From the exact remainder, since the rounded `x / y` may lie across an integer."""
-    rest, plain = build(Ops.REM, x, y), build(Ops.DIV, x, y)
-    near = build(Ops.DIV, build(Ops.SUB, x, rest), y)
-    if not floor:
-        return rest.ne(rest).where(plain, copy_sign(build(Ops.ROUND, near), plain))
-    near = _rounds_up(rest, y).where(build(Ops.SUB, near, 1.0), near)
-    whole = build(Ops.FLOOR, near)
-    whole = (build(Ops.SUB, near, whole) > 0.5).where(build(Ops.ADD, whole, 1.0), whole)
-    return y.eq(0.0).where(plain, copy_sign(whole, plain))
-
-
-_FLOAT_DIVISIONS: dict[Ops, Callable[[UOp, UOp], UOp]] = {
-    Ops.MOD: _float_remainder,
-    Ops.FLOORDIV: lambda x, y: _float_quotient(x, y, floor=True),
-    Ops.TRUNCDIV: lambda x, y: _float_quotient(x, y, floor=False),
-}
-
-
-def _float_power(x: UOp, y: UOp) -> UOp:
-    """Exponents whose short form stays within the error of `POW` get that form."""
-    if y.op is not Ops.CONST or y.arg not in (0, 1, 2, 3, 4, -1, 0.5, -0.5):
-        return build(Ops.POW, x, y)
-    base = x.cast(widened(x.dtype))
-    if abs(y.arg) == 0.5:
-        # Unlike sqrt, pow gives 0.0 for -0.0, and infinity for -infinity.
-        result = base.eq(-math.inf).where(math.inf, build(Ops.ABS, build(Ops.SQRT, base)))
-    else:
-        result = _repeated_product(base, int(abs(y.arg)))
-    if y.arg < 0:
-        result = build(Ops.DIV, UOp.const(1.0, base.dtype), result)
-    return result.cast(x.dtype)
-
-
 def _repeated_product(x: UOp, exponent: int) -> UOp:
-    if exponent == 0:
-        return tensors.expand(UOp.const(1, x.dtype), x.shape)
-    result = x
-    for bit in f"{exponent:b}"[1:]:
-        result = build(Ops.MUL, result, result)
-        result = build(Ops.MUL, result, x) if bit == "1" else result
-    return result
+    return tensors.expand(formulas.repeated_product(x, exponent), x.shape)
 
 
 def _integer_power(x: UOp, y: UOp, given: Operand) -> UOp:
