@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uop.runtime.pool import size_class
 from uop_llvm import host
 from uop_llvm.memory import HostMemory
 
@@ -44,14 +45,6 @@ class _Allocation(HostMemory):
         self.allocator.release(self.owner)
 
 
-def size_class(nbytes: int) -> int:
-    """The size of the block for a request: eight classes to each doubling."""
-    if nbytes <= 8 * ALIGNMENT:
-        return max(nbytes + ALIGNMENT - 1 & -ALIGNMENT, ALIGNMENT)
-    step = 1 << nbytes.bit_length() - 4
-    return nbytes + step - 1 & -step
-
-
 class Allocator:
     def __init__(self, capacity: int | None = None) -> None:
         self.capacity = host.memory_capacity() if capacity is None else capacity
@@ -71,7 +64,7 @@ class Allocator:
     def allocate(self, nbytes: int) -> HostMemory:
         if nbytes < 0:
             raise ValueError(f"cpu cannot allocate {nbytes} bytes")
-        size = size_class(nbytes)
+        size = size_class(nbytes, ALIGNMENT)
         block = self._reuse_small(size) if size <= _LARGE else self._reuse_large(size)
         block = block or self._create(nbytes, size)
         memory = _Allocation(block.address, nbytes, block)

@@ -1,0 +1,31 @@
+"""What a phase's loops say about its launch."""
+
+from __future__ import annotations
+
+from uop.ir import AxisKind, Ops, UOp
+from uop.ir.loops import Loop
+
+
+def is_loop_of(node: UOp, kind: AxisKind) -> bool:
+    return node.op is Ops.FOR and node.src[0].arg.kind is kind
+
+
+def threads_of(root: UOp) -> int:
+    """The size of the work-group that runs a phase, or a `GROUP` loop with nothing before it."""
+    loops = [node for node in root.toposort() if is_loop_of(node, AxisKind.THREAD)]
+    return max([1, *[int(node.src[0].src[0].bounds.high) for node in loops]])
+
+
+def needs_no_barrier(phase: UOp) -> bool:
+    """Its threads never wait for each other: all it does is in one plain `THREAD` loop."""
+    nodes = phase.toposort()
+    loops = [node for node in nodes if is_loop_of(node, AxisKind.THREAD)]
+    if len(loops) != 1:
+        return not loops
+    (group,) = [node for node in nodes if is_loop_of(node, AxisKind.GROUP)]
+    return all(
+        update.op is Ops.RESULT and update.src[0] is loops[0] for update in Loop.of(group).updates
+    ) and all(
+        carry.dtype.is_memory and carry.src[1] in Loop.of(group).carries
+        for carry in Loop.of(loops[0]).carries
+    )

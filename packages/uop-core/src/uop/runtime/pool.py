@@ -1,0 +1,156 @@
+"""What every GPU backend needs around its driver: a pool of memory, and a guard against `fork`.
+
+A block is used again as soon as it is released, even if work on it is pending. That is safe while
+one in-order queue does all the work. A block comes back through `__del__`, which may run in any
+thread and in the middle of any line here, so nothing waits for a lock.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from uop.errors import DeviceError
+from uop.runtime.locks import after_fork
+
+Block = TypeVar("Block")
+
+_inherited: list[object] = []
+"""Blocks of the parent process. Freeing one would call a driver that the child cannot use."""
+_process = [os.getpid()]
+after_fork(lambda: _process.__setitem__(0, os.getpid()))
+
+
+def size_class(nbytes: int, alignment: int) -> int:
+    """The size of the block for a request: eight classes to each doubling, and never 0."""
+    if nbytes <= 8 * alignment:
+        return max(nbytes + alignment - 1 & -alignment, alignment)
+    step = 1 << nbytes.bit_length() - 4
+    return nbytes + step - 1 & -step
+
+
+class ForkGuard:
+    """Make one when a driver is first initialised, and `check` it before each use of the driver."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._owner, self._process = name, _process[0], _process
+
+    @property
+    def is_forked(self) -> bool:
+        return self._process[0] != self._owner
+
+    def check(self) -> None:
+        if self._process[0] != self._owner:
+            raise DeviceError(
+                f"{self._name} was first used in process {self._owner}, and its driver does not "
+                "survive a fork. Start processes with multiprocessing.get_context('spawn'), or "
+                f"fork before the first use of {self._name}."
+            )
+
+
+class Lease(Generic[Block]):
+    """A block of `size` bytes, which goes back to its pool when the last reference goes."""
+
+    __slots__ = ("_pool", "block", "size")
+
+    def __init__(self, pool: Pool[Block], block: Block, size: int) -> None:
+        self._pool, self.block, self.size = pool, block, size
+
+    def __del__(self) -> None:
+        self._pool.release(self.block, self.size)
+
+
+class Pool(Generic[Block]):
+    """`create(nbytes)` gives a block that frees itself when dropped, or raises `MemoryError`.
+
+    `drain()` waits for pending work, which may hold freed memory. `capacity` is the device's
+    bytes and `largest` the most in one block. The pool itself refuses to go beyond them, since
+    some drivers grant any request and fail at the first use.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        create: Callable[[int], Block],
+        drain: Callable[[], object],
+        capacity: int,
+        largest: int | None = None,
+    ) -> None:
+        self._name, self._create, self._drain = name, create, drain
+        self.capacity, self._largest = capacity, min(largest or capacity, capacity)
+        self._guard, self._inherited = ForkGuard(name), _inherited
+        self._idle: dict[int, list[Block]] = {}
+        self._sizes: dict[int, int] = {}
+        """Of every block that exists, by its `id`. Each change is one step, so needs no lock."""
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(size * len(blocks) for size, blocks in self._idle.copy().items())
+
+    @property
+    def held_bytes(self) -> int:
+        """In use or idle."""
+        return sum(self._sizes.copy().values())
+
+    def take(self, nbytes: int) -> Lease[Block]:
+        self._guard.check()
+        if nbytes < 0:
+            raise ValueError(f"{self._name} cannot allocate {nbytes} bytes")
+        if nbytes > self._largest:
+            raise MemoryError(
+                f"{self._name} cannot allocate {nbytes:,} bytes: its largest buffer has "
+                f"{self._largest:,}. Work on smaller pieces."
+            )
+        size = min(size_class(nbytes, 256), self._largest)
+        for make_room in (None, self.empty, self._collect):
+            if make_room is not None:
+                make_room()
+            if (lease := self._reuse(size) or self._try_to_create(size)) is not None:
+                return lease
+        raise MemoryError(
+            f"{self._name} is out of memory: it cannot allocate {nbytes:,} bytes while this "
+            f"process holds {self.held_bytes:,} of its {self.capacity:,}. "
+            "Drop some tensors, or work on smaller pieces."
+        )
+
+    def release(self, block: Block, size: int) -> None:
+        if self._guard.is_forked:
+            self._inherited.append(block)
+        else:
+            self._idle.setdefault(size, []).append(block)
+
+    def empty(self) -> None:
+        """Give all idle memory back to the driver."""
+        self._guard.check()
+        self._drain()
+        for blocks in self._idle.copy().values():
+            while blocks:
+                try:
+                    del self._sizes[id(blocks.pop())]
+                except IndexError:  # Another thread took the last one.
+                    break
+
+    def _collect(self) -> None:
+        """Tensors in a cycle, as in a traceback, hold memory that nothing can use."""
+        gc.collect()
+        self.empty()
+
+    def _reuse(self, size: int) -> Lease[Block] | None:
+        try:
+            return Lease(self, self._idle[size].pop(), size)
+        except (KeyError, IndexError):
+            return None
+
+    def _try_to_create(self, size: int) -> Lease[Block] | None:
+        held, idle = self.held_bytes, self.idle_bytes
+        # Sizes that keep changing would otherwise fill the device with blocks that never fit.
+        if held + size > self.capacity or idle > self.capacity // 4:
+            return None
+        try:
+            block = self._create(size)
+        except MemoryError:
+            return None
+        self._sizes[id(block)] = size
+        return Lease(self, block, size)
