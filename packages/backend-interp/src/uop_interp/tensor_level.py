@@ -109,6 +109,13 @@ def _shrink(node: UOp, x: Value, *dims: int) -> Value:
     return x[_window(node, x.shape, dims[: x.ndim], dims[x.ndim :], node.arg)]
 
 
+def _slide(node: UOp, x: Value, *shape: int) -> Value:
+    axis, stride, dilation = node.arg
+    positions = np.arange(shape[axis])[:, None] * stride + np.arange(shape[axis + 1]) * dilation
+    check_positions(node, positions, x.shape[axis])
+    return np.take(x, positions, axis)
+
+
 def _gather(node: UOp, x: Value, positions: Value) -> Value:
     check_positions(node, positions, x.size)
     return x[positions]
@@ -150,6 +157,7 @@ _RULES: dict[Ops, Callable[..., Value]] = {
     Ops.EXPAND: lambda _, x, *shape: np.broadcast_to(x, shape),
     Ops.PAD: _pad,
     Ops.SHRINK: _shrink,
+    Ops.WINDOW: _slide,
     Ops.REDUCE: lambda node, x: reductions.reduce(node.arg.op, node.dtype, x, node.arg.axes),
     Ops.SCAN: lambda node, x: reductions.scan(node.arg.op, x, node.arg.axes[0]),
     Ops.GATHER: _gather,

@@ -61,6 +61,34 @@ def _shrink(node: UOp, slot: int, d: UOp) -> UOp | None:
     return tensors.assign(zeros_like(x), positions, d)
 
 
+def _window(node: UOp, slot: int, d: UOp) -> UOp | None:
+    """A sum over groups of taps, in none of which two windows share an element."""
+    x, (axis, stride, dilation) = node.src[0], node.arg
+    count, taps = node.shape[axis : axis + 2]
+    if 0 in node.shape:
+        return None
+    if not isinstance(taps, int):
+        positions = node.replace(src=(tensors.positions_of(x), *node.src[1:]), dtype=dtypes.index)
+        return tensors.scatter(zeros_like(x), positions, d, Ops.ADD)
+
+    def at(*dims: Dim) -> tuple[Dim, ...]:
+        return (*[0] * axis, *dims, *[0] * (len(x.shape) - axis - 1))
+
+    def sized(*dims: Dim) -> tuple[Dim, ...]:
+        return (*x.shape[:axis], *dims, *x.shape[axis + 1 :])
+
+    width, parts = stride if dilation == 1 else 1, []
+    d = d.cast(dtypes.float32 if d.dtype.is_half else d.dtype)
+    for first in range(0, taps, width):
+        used = min(width, taps - first)
+        group = tensors.shrink(d, at(0, first), sized(count, used))
+        line = tensors.pad(group, at(0, 0), sized(count, stride))
+        line = tensors.reshape(line, sized(count * stride))
+        line = tensors.shrink(line, at(0), sized((count - 1) * stride + used))
+        parts.append(tensors.pad(line, at(first * dilation), x.shape))
+    return sum(parts[1:], parts[0]).cast(x.dtype)
+
+
 def _reduce(node: UOp, slot: int, d: UOp) -> UOp | None:
     x, op, axes = node.src[0], node.arg.op, node.arg.axes
     if 0 in x.shape:
@@ -143,6 +171,7 @@ _RULES: dict[Ops, Callable[[UOp, int, UOp], UOp | None]] = {
     Ops.EXPAND: _expand,
     Ops.PAD: _pad,
     Ops.SHRINK: _shrink,
+    Ops.WINDOW: _window,
     Ops.REDUCE: _reduce,
     Ops.SCAN: _scan,
     Ops.CHECK: _check,

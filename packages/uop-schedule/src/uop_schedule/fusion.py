@@ -11,9 +11,11 @@ from collections.abc import Sequence
 
 from uop.ir import AxisKind, Dim, Group, Ops, UOp
 from uop.ir.loops import TRUE, new_range
+from uop.ir.shapes import as_dims
 from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
 from uop_schedule.costs import code_size, contraction_of, estimate, operands_of
+from uop_schedule.layouts import Order, preferred_orders
 from uop_schedule.movement import ZERO, Index, Indexer, is_within
 from uop_schedule.nests import (
     Access,
@@ -61,6 +63,7 @@ class _Fuser:
         self.fusion = Fusion(UOp.sink(*prepared.outputs).toposort()[:-1])
         self.cost = estimate(self.fusion.nodes, prepared.stored)
         self.staging = Staging(context.device, self.cost)
+        self.orders = preferred_orders(self.fusion.nodes, prepared.stored)
         self.levels = dict.fromkeys(prepared.outputs, 0)
         """Values that are read as whole buffers, and the least level that may write each."""
         self.fused = set(prepared.fused)
@@ -155,23 +158,27 @@ class _Fuser:
     def _write(self, node: UOp, accesses: list[Access]) -> None:
         shape = node.src[1].shape if node.op in Group.UPDATE else node.shape
         level = self._level(node, accesses)
+        order = tuple(range(len(shape)))
+        if node in self.orders and node not in self.levels:
+            order = self.fusion.orders[node] = self.orders[node]
         if node.op is Ops.SCATTER:
-            access = self._new_nest(shape, level, ordered=range(len(shape)))
+            access = self._new_nest(shape, order, level, ordered=order)
         elif node.op is Ops.SCAN:
-            access = self._new_nest(shape, level, ordered=node.arg.axes)
+            access = self._new_nest(shape, order, level, ordered=node.arg.axes)
         elif node in self.prompt:
-            access = self._new_nest(shape, level)
+            access = self._new_nest(shape, order, level)
         else:
-            access = self._join_reader(node, accesses, level) or self._share_nest(
-                node, shape, level
-            )
+            joined = self._join_reader(node, order, accesses, level)
+            access = joined or self._share_nest(node, shape, order, level)
         access.nest.roots.append(node)
         self.fusion.written[node] = access
         self.feeds.discard(node)
         self.fused.discard(node)
         self._evaluate(node, access)
 
-    def _join_reader(self, node: UOp, accesses: list[Access], level: int) -> Access | None:
+    def _join_reader(
+        self, node: UOp, order: Order, accesses: list[Access], level: int
+    ) -> Access | None:
         """The access of the first nest that reads a value, if that nest can write it as well."""
         first = [access for access in accesses if access.nest.level == level - 1]
         if not self.multi_output or node.op is Ops.ASSIGN or len(first) != 1:
@@ -180,26 +187,27 @@ class _Fuser:
         is_needed_first = node in self.prepared.apart or self.levels.get(node, 0) >= level
         if is_needed_first or not self._has_room(nest):
             return None
-        sizes = [outer.src[0] for outer in nest.ranges]
-        fits = [UOp.const(s) if isinstance(s, int) else s for s in squeezed(node.shape)] == sizes
-        return (
-            first[0]
-            if fits and first[0] == Access(nest, _spread(nest.ranges, node.shape))
-            else None
-        )
+        sizes = _sizes_in(node.shape, order)
+        if as_dims(outer.src[0] for outer in nest.ranges) != sizes:
+            return None
+        is_aligned = first[0] == Access(nest, _spread(nest.ranges, node.shape, order))
+        return first[0] if is_aligned else None
 
-    def _share_nest(self, node: UOp, shape: tuple[Dim, ...], level: int) -> Access:
+    def _share_nest(self, node: UOp, shape: tuple[Dim, ...], order: Order, level: int) -> Access:
         """A nest of this shape and level, which other values may be using already."""
         if not self.multi_output or self.cost[node].finishes is not None:
-            return self._new_nest(shape, level)
-        nest = self.open_nests.get((level, squeezed(shape)))
+            return self._new_nest(shape, order, level)
+        key = level, _sizes_in(shape, order)
+        nest = self.open_nests.get(key)
         if nest is None or len(nest.roots) >= MAX_UNRELATED_ROOTS or not self._has_room(nest):
-            nest = self.open_nests[level, squeezed(shape)] = self._new_nest(shape, level).nest
-        return Access(nest, _spread(nest.ranges, shape))
+            nest = self.open_nests[key] = self._new_nest(shape, order, level).nest
+        return Access(nest, _spread(nest.ranges, shape, order))
 
-    def _new_nest(self, shape: tuple[Dim, ...], level: int, ordered: Sequence[int] = ()) -> Access:
+    def _new_nest(
+        self, shape: tuple[Dim, ...], order: Order, level: int, ordered: Sequence[int] = ()
+    ) -> Access:
         """Ranges over a shape, with those of the `ordered` axes innermost."""
-        axes = sorted(range(len(shape)), key=lambda axis: axis in ordered)
+        axes = sorted(order, key=lambda axis: axis in ordered)
         ranges = {
             axis: new_range(shape[axis], AxisKind.ORDERED if axis in ordered else AxisKind.FREE)
             for axis in axes
@@ -271,12 +279,16 @@ class _Fuser:
             self.shared_ranges[key] = tuple(map(new_range, squeezed(sizes)))
             self.staging.enclose(outer, self.shared_ranges[key], role)
         ranges = self.shared_ranges[key]
-        kept, reduced = iter(access.at), iter(_spread(ranges, sizes))
+        kept, reduced = iter(access.at), iter(_spread(ranges, sizes, range(len(sizes))))
         at = tuple(next(reduced if axis in node.arg.axes else kept) for axis in range(len(shape)))
         return ranges, at
 
 
-def _spread(ranges: Path, shape: tuple[Dim, ...]) -> Index:
-    """The index that runs one range along each axis that is not of size 1."""
-    remaining = iter(ranges)
-    return tuple(ZERO if size == 1 else next(remaining) for size in shape)
+def _sizes_in(shape: tuple[Dim, ...], order: Order) -> tuple[Dim, ...]:
+    return squeezed(tuple(shape[axis] for axis in order))
+
+
+def _spread(ranges: Path, shape: tuple[Dim, ...], order: Sequence[int]) -> Index:
+    """The index that runs one range along each axis that is not of size 1, in the given order."""
+    along = dict(zip((axis for axis in order if shape[axis] != 1), ranges, strict=True))
+    return tuple(along.get(axis, ZERO) for axis in range(len(shape)))

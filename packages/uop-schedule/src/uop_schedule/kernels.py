@@ -96,9 +96,13 @@ class _Builder:
                 self._read_local(node, unanswered)
             else:
                 for access in unanswered:
-                    position = self.indexer.ravel(access.at, node.shape)
+                    position = self._position(node, access)
                     self.elements[node, access] = self._read(node, access, position, access.gate)
         return list(self.steps.values())
+
+    def _position(self, node: UOp, access: Access) -> UOp:
+        order = self.fusion.orders.get(node, range(len(node.shape)))
+        return self.indexer.ravel([access.at[a] for a in order], [node.shape[a] for a in order])
 
     def _step(self, owner: Nest | UOp) -> Step:
         if owner not in self.steps:
@@ -146,7 +150,7 @@ class _Builder:
             return
         value = self.elements[node, access] = self._element(node, access, evaluation, operands)
         if node in self.fusion.written:
-            self._write(node, access, self.indexer.ravel(access.at, node.shape), value)
+            self._write(node, access, self._position(node, access), value)
 
     def _write(self, node: UOp, access: Access, position: UOp, value: UOp) -> None:
         step = self._step(access.nest)

@@ -64,7 +64,10 @@ class Indexer:
             return Moved(tuple(ZERO if axis in node.arg else i for axis, i in enumerate(at)))
         if node.op is Ops.PAD:
             return self._pad(node, at)
-        if node.op is Ops.FLIP:
+        if node.op is Ops.WINDOW:
+            axis, stride, dilation = node.arg
+            moved = [*at[:axis], at[axis] * stride + at[axis + 1] * dilation, *at[axis + 2 :]]
+        elif node.op is Ops.FLIP:
             moved = [source[axis] - i - 1 if axis in node.arg else i for axis, i in enumerate(at)]
         else:
             parts = zip(at, node.arg, offsets_of(node), strict=True)

@@ -77,6 +77,8 @@ class Fusion:
     local: dict[UOp, LocalStage] = field(default_factory=dict)
     written: dict[UOp, Access] = field(default_factory=dict)
     """Values in memory, and the access that computes each."""
+    orders: dict[UOp, tuple[int, ...]] = field(default_factory=dict)
+    """The axes of each value in memory that is not row-major, from the slowest to the fastest."""
     reasons: dict[UOp, str] = field(default_factory=dict)
     """Why each staged value is staged."""
 

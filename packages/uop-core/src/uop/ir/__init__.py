@@ -18,6 +18,7 @@ from uop.ir.args import (
     Stage,
     Transfer,
     Variable,
+    Window,
 )
 from uop.ir.evaluate import evaluate
 from uop.ir.node import Dim, UOp
@@ -50,6 +51,7 @@ __all__ = [
     "UOp",
     "UPat",
     "Variable",
+    "Window",
     "evaluate",
     "graph_rewrite",
     "listing",

@@ -95,6 +95,14 @@ class Reduction(NamedTuple):
     """The operand is a product that may be added without being rounded first."""
 
 
+class Window(NamedTuple):
+    """Tap `k` of window `i` is the element `i * stride + k * dilation` of an axis."""
+
+    axis: int
+    stride: int = 1
+    dilation: int = 1
+
+
 class Transfer(NamedTuple):
     source: str
     target: str

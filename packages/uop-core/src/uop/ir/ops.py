@@ -64,6 +64,7 @@ class Ops(IntEnum):
     PAD = auto()
     SHRINK = auto()
     FLIP = auto()
+    WINDOW = auto()
     GATHER = auto()
     SCATTER = auto()
     ASSIGN = auto()
@@ -140,7 +141,9 @@ class Group:
     TERNARY = frozenset({Ops.WHERE, Ops.MULADD})
     ELEMENTWISE = CONVERSION | UNARY | BINARY | TERNARY
 
-    MOVEMENT = frozenset({Ops.RESHAPE, Ops.PERMUTE, Ops.EXPAND, Ops.PAD, Ops.SHRINK, Ops.FLIP})
+    MOVEMENT = frozenset(
+        {Ops.RESHAPE, Ops.PERMUTE, Ops.EXPAND, Ops.PAD, Ops.SHRINK, Ops.FLIP, Ops.WINDOW}
+    )
     HINT = frozenset({Ops.CONTIGUOUS, Ops.FUSE, Ops.DETACH})
     UPDATE = frozenset({Ops.ASSIGN, Ops.SCATTER})
 

@@ -55,7 +55,7 @@ SHAPE_RULES: dict[Ops, Callable[[UOp], Shape]] = {
     **dict.fromkeys(Group.ELEMENTWISE, _elementwise),
     **dict.fromkeys(_SAME_AS_FIRST, lambda node: node.src[0].shape),
     **dict.fromkeys((Ops.BUFFER, Ops.IOTA), lambda node: as_dims(node.src)),
-    **dict.fromkeys((Ops.RESHAPE, Ops.EXPAND), lambda node: as_dims(node.src[1:])),
+    **dict.fromkeys((Ops.RESHAPE, Ops.EXPAND, Ops.WINDOW), lambda node: as_dims(node.src[1:])),
     **dict.fromkeys(
         (Ops.PAD, Ops.SHRINK), lambda node: as_dims(node.src[1 + len(node.src) // 2 :])
     ),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
-from uop.ir.args import BufferId, Callee, Fault, Reduction
+from uop.ir.args import BufferId, Callee, Fault, Reduction, Window
 from uop.ir.node import Dim, UOp, as_node
 from uop.ir.ops import Ops
 
@@ -109,6 +109,12 @@ def shrink(
 def flip(x: UOp, axes: Iterable[int]) -> UOp:
     axes = tuple(sorted(axes))
     return UOp(Ops.FLIP, x.dtype, (x,), axes) if axes else x
+
+
+def windows(x: UOp, window: Window, count: Dim, taps: Dim) -> UOp:
+    """`x` with one axis turned into two: sliding windows, and the taps of each."""
+    shape = (*x.shape[: window.axis], count, taps, *x.shape[window.axis + 1 :])
+    return UOp(Ops.WINDOW, x.dtype, (x, *map(as_node, shape)), window)
 
 
 def reduce(x: UOp, op: Ops, axes: Iterable[int]) -> UOp:

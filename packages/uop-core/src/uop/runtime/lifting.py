@@ -96,7 +96,7 @@ def _roles(template: Template) -> list[Role]:
 
 
 def _role(op: Ops, place: int, count: int) -> Role:
-    if op in (Ops.BUFFER, Ops.IOTA) or (op in (Ops.RESHAPE, Ops.EXPAND) and place > 0):
+    if op in (Ops.BUFFER, Ops.IOTA) or (op in (Ops.RESHAPE, Ops.EXPAND, Ops.WINDOW) and place > 0):
         return Role.SIZE
     if op in (Ops.PAD, Ops.SHRINK) and place > 0:
         return Role.OFFSET if place <= count // 2 else Role.SIZE

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import NoneType
 
 from uop import dtypes
-from uop.ir.args import BufferId, Callee, Fault, Placement, Reduction, Signature, Transfer
+from uop.ir.args import BufferId, Callee, Fault, Placement, Reduction, Signature, Transfer, Window
 from uop.ir.loops import memory_of
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Group, Ops
@@ -95,6 +95,20 @@ def _expand(node: UOp) -> Problems:
     if x.shape != wanted:
         shapes = f"{show_shape(wanted)}, not of {show_shape(x.shape)}"
         yield f"it repeats the axes {node.arg} of {shapes}"
+
+
+def _sliding(node: UOp) -> Problems:
+    x, (axis, stride, dilation) = node.src[0], node.arg
+    yield from _check_axes((axis,), x)
+    kept = node.shape[:axis] + node.shape[axis + 2 :]
+    if len(node.shape) != len(x.shape) + 1 or kept != x.shape[:axis] + x.shape[axis + 1 :]:
+        yield f"it must change only axis {axis} of {show_shape(x.shape)}, into two"
+    if min(stride, dilation) < 1:
+        yield f"its stride and dilation must be positive, but are {stride} and {dilation}"
+    if (numbers := _constants((*node.shape[axis : axis + 2], x.shape[axis]))) is not None:
+        count, taps, size = numbers
+        if count and taps and (count - 1) * stride + (taps - 1) * dilation >= size:
+            yield f"its {count} windows of {taps} taps do not fit an axis of {size}"
 
 
 def _window(node: UOp) -> Problems:
@@ -221,6 +235,7 @@ _FORMS = {
     Ops.EXPAND: Form(_TENSOR, (_TENSOR,), _SIZE, arg=(tuple,), rules=(keeps_dtype, _expand)),
     Ops.PAD: Form(_TENSOR, (_TENSOR,), _SIZE, rules=(keeps_dtype, _window)),
     Ops.SHRINK: Form(_TENSOR, (_TENSOR,), _SIZE, arg=(tuple,), rules=(keeps_dtype, _window)),
+    Ops.WINDOW: Form(_TENSOR, (_TENSOR,), _SIZE, arg=(Window,), rules=(keeps_dtype, _sliding)),
     Ops.REDUCE: Form(_TENSOR, (_TENSOR,), arg=(Reduction,), rules=_REDUCTION),
     Ops.SCAN: Form(_TENSOR, (_TENSOR,), arg=(Reduction,), rules=_REDUCTION),
     Ops.GATHER: Form(_TENSOR, (_FLAT, _POSITIONS), rules=(keeps_dtype,)),
