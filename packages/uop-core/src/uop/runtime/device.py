@@ -36,6 +36,37 @@ class Memory(ABC):
         """The same bytes as an array that keeps them alive, if the host can address them."""
         return None
 
+    def device_address(self) -> int | None:
+        """Where the bytes start, on a device that has `sharing`."""
+        return None
+
+
+class Sharing(ABC):
+    """Lets other libraries share memory that the host cannot address, as DLPack does."""
+
+    dlpack_device: tuple[int, int]
+    """DLPack's type and index of the device."""
+    stream: int
+    """The queue, as `__dlpack__` is told of it."""
+    alignment: int
+    """What every buffer's address must be a multiple of."""
+
+    @abstractmethod
+    def index_of(self, address: int) -> int:
+        """Which device of this kind holds the address, or a `BufferError`."""
+
+    @abstractmethod
+    def wait_for_stream(self, stream: int) -> None:
+        """Make later work in the queue wait for what another library's stream has now."""
+
+    @abstractmethod
+    def adopt(self, address: int, nbytes: int, owner: object) -> Memory:
+        """Another library's bytes, which are valid for as long as `owner` lives."""
+
+    @abstractmethod
+    def until_idle(self, owner: object) -> object:
+        """Holds `owner`. When it is dropped, it first waits for every library's pending work."""
+
 
 class Binary(NamedTuple):
     """A compiled kernel, as the disk cache stores it."""
@@ -118,6 +149,7 @@ class Device(ABC):
     """As users spell it: `cpu`, `cuda:1`."""
     queue: Queue
     """The queue that the driver uses."""
+    sharing: Sharing | None = None
 
     @abstractmethod
     def describe(self, options: Options) -> Description: ...

@@ -212,5 +212,8 @@ def _fields(buffer: UOp) -> tuple[Any, ...]:
 
 
 def _may_overlap(a: Memory, b: Memory) -> bool:
+    start, other = a.device_address(), b.device_address()
+    if start is not None and other is not None:
+        return start < other + b.nbytes and other < start + a.nbytes
     first, second = a.host_array(), b.host_array()
     return first is None or second is None or np.may_share_memory(first, second)
