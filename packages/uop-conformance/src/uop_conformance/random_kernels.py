@@ -7,7 +7,7 @@ documented differences between a kernel and Python applies.
 import itertools
 import linecache
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, TypeVar
 
@@ -215,3 +215,24 @@ def random_kernel(seed: int, aliasing: bool = False) -> str:
     writer = _Writer(seed, _ALIASING if aliasing else _STATEMENTS)
     writer.block(1, [_RESULT])
     return "\n".join([_HELPERS, _PROLOGUE + "\n".join(writer.lines), f"    {_RESULT}\n"])
+
+
+def check_random_kernel(seed: int, aliasing: bool = False, **options: Any) -> None:
+    """The kernel of a seed does exactly what CPython does, on three sets of arguments."""
+    text = random_kernel(seed, aliasing)
+    function = define(text)
+    kernel = uop.kernel(function)
+    for data in (seed, seed + 300, seed + 600):  # One layout, so one compilation.
+        with uop.options(math="strict", **options):
+            found = _outcome(kernel, data)
+        for got, expected in zip(found, _outcome(function, data), strict=True):
+            np.testing.assert_array_equal(got, expected, err_msg=text)
+
+
+def _outcome(function: Callable[..., Any], seed: int) -> list[Any]:
+    arguments = random_arguments(seed)
+    try:
+        with np.errstate(all="ignore"):
+            return [*function(*arguments), *arguments]
+    except IndexError:
+        return ["IndexError"]

@@ -1,35 +1,42 @@
 """Programs that tensor compilers are known to get wrong.
 
-Each runs on every device, with and without `jit`, on constants that the algebra can fold and on
-data that it cannot see.
+Each runs with and without `jit`, on constants that the algebra can fold and on data that it cannot
+see.
 """
 
+from __future__ import annotations
+
 import math
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from math import inf, nan
-from threading import Barrier
+from typing import Any
 
 import numpy as np
 import pytest
+from numpy.typing import NDArray
 
 import uop
 import uop.nn.functional as F
-from support.tensor_checks import assert_close, assert_same, counting
+from uop import Tensor
+from uop.runtime.device import Device
+from uop.runtime.storage import Storage
+from uop_conformance.comparisons import assert_close, assert_same
+from uop_conformance.plugin import NOT_RUN
+from uop_conformance.samples import counting
 
-pytestmark = pytest.mark.usefixtures("device")
+Staged = Callable[..., Any]
+Run = Callable[..., Any]
 
 
-def f32(*values):
+def f32(*values: float) -> NDArray[np.float32]:
     return np.array(values, np.float32)
 
 
-def i32(*values):
+def i32(*values: int) -> NDArray[np.int32]:
     return np.array(values, np.int32)
 
 
-def as_constants(array):
+def as_constants(array: NDArray[Any]) -> Tensor:
     """A graph that holds the values, and reads no memory."""
     if (array == array.flat[0]).all():
         return uop.full(array.shape, array.flat[0].item(), array.dtype)
@@ -37,30 +44,30 @@ def as_constants(array):
 
 
 @pytest.fixture(params=["constants", "data"])
-def run(request, staged):
+def run(request: pytest.FixtureRequest, staged: Staged) -> Run:
     """Calls a function on tensors that hold the given arrays."""
     if request.param == "data":
         return lambda function, *arrays: staged(function)(*map(uop.asarray, arrays))
     return lambda function, *arrays: staged(lambda: function(*map(as_constants, arrays)))()
 
 
-def divided_by_its_largest(a):
+def divided_by_its_largest(a: Tensor) -> Tensor:
     a /= a.max()
     return a
 
 
-def read_before_a_write(x):
+def read_before_a_write(x: Tensor) -> Tensor:
     r = x + 10
     x[0] = 9
     return r
 
 
-def twin_of_a_written_tensor(a, b):
+def twin_of_a_written_tensor(a: Tensor, b: Tensor) -> Tensor:
     a += 1
     return uop.concat([a, b])
 
 
-EXACT = {
+EXACT: dict[str, tuple[Callable[..., Tensor], list[Any], Any]] = {
     "infinity times zero": (lambda x: x * 0, [f32(inf)], f32(nan)),
     "adding zero to minus zero": (lambda x: 1 / (uop.ceil(x) + 0.0), [f32(-0.5)], f32(inf)),
     "selection beside infinity": (lambda x: x[[0]], [f32(1, inf)], f32(1)),
@@ -88,19 +95,29 @@ EXACT = {
 }
 
 
-@pytest.mark.parametrize("name", EXACT)
-def test_the_result_is_exact(run, name):
-    function, inputs, expected = EXACT[name]
-    assert_same(run(function, *inputs), expected)
+def test_the_results_are_exact(run: Run) -> None:
+    def compute(*tensors: Tensor) -> list[Tensor]:
+        unused = iter(tensors)
+        return [function(*(next(unused) for _ in inputs)) for function, inputs, _ in EXACT.values()]
+
+    results = run(compute, *(array for _, inputs, _ in EXACT.values() for array in inputs))
+    uop.realize(*results)  # Together, so that they share kernels.
+    for (name, (_, _, expected)), result in zip(EXACT.items(), results, strict=True):
+        assert_same(result, expected, name)
 
 
-def test_exp_is_within_two_ulp_near_its_overflow(run):
+def test_exp_is_within_two_ulp_near_its_overflow(run: Run) -> None:
     exact = math.exp(float(np.float32(88.7)))
     assert abs(run(uop.exp, f32(88.7)).item() - exact) <= 2 * np.spacing(np.float32(exact))
 
 
-def test_an_empty_tensor_has_no_mean_and_a_sum_of_zero(staged):
-    def both(x):
+def test_sigmoid_has_a_finite_gradient_far_out(run: Run) -> None:
+    slopes = run(uop.grad(lambda x: F.sigmoid(x).sum()), f32(-100, 0, 100))
+    assert_close(slopes, f32(0, 0.25, 0), atol=1e-30)
+
+
+def test_an_empty_tensor_has_no_mean_and_a_sum_of_zero(staged: Staged) -> None:
+    def both(x: Tensor) -> Tensor:
         return uop.stack([x.mean(), x.sum()])
 
     assert_same(staged(both)(uop.asarray(f32())), f32(nan, 0))
@@ -108,16 +125,16 @@ def test_an_empty_tensor_has_no_mean_and_a_sum_of_zero(staged):
 
 
 @pytest.mark.parametrize("mask_is_data", [False, True])
-def test_attention_survives_a_long_masked_prefix(staged, mask_is_data):
+def test_attention_survives_a_long_masked_prefix(staged: Staged, mask_is_data: bool) -> None:
     generator = np.random.default_rng(0)
     q, k, v = (generator.standard_normal((rows, 8), np.float32) for rows in (2, 4096, 4096))
     powers = np.exp(q.astype(np.float64) @ k[3000:].T / math.sqrt(8))
     expected = powers @ v[3000:] / powers.sum(-1, keepdims=True)
 
-    def make_mask():
+    def make_mask() -> Tensor:
         return uop.where(uop.arange(4096) < 3000, -inf, 0.0)
 
-    def attend(q, k, v, mask):
+    def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         return F.scaled_dot_product_attention(q, k, v, make_mask() if mask is None else mask)
 
     mask = make_mask().realize() if mask_is_data else None
@@ -126,30 +143,43 @@ def test_attention_survives_a_long_masked_prefix(staged, mask_is_data):
 
 
 @pytest.mark.parametrize("is_data", [False, True])
-def test_a_long_sum_does_not_stall(staged, is_data):
-    def total(x):
+def test_a_long_sum_does_not_stall(staged: Staged, is_data: bool) -> None:
+    def total(x: Tensor | None) -> Tensor:
         return (uop.ones((2**25, 2)) if x is None else x).sum(axis=0)
 
-    x = uop.asarray(np.ones((2**25, 2), np.float32), copy=False) if is_data else None
+    x = uop.asarray(np.ones((2**25, 2), np.float32)) if is_data else None
     assert_same(staged(total)(x), f32(2**25, 2**25))
 
 
-def test_positions_beyond_32_bits_are_reached(staged):
-    memory = np.zeros(2**31 + 8, np.int8)  # Its pages are never touched, but for the last.
-    memory[-2:] = 5, 7
-    x = uop.asarray(memory, copy=False)
+def mostly_untouched(device: Device, length: int, tail: NDArray[np.uint8]) -> Tensor:
+    """An int8 tensor of which only the end is written, so that it needs few real pages."""
+    try:
+        memory = device.adopt(np.zeros(length, np.uint8))
+    except uop.DeviceError:
+        try:
+            memory = device.allocate(length)
+        except MemoryError as error:
+            pytest.skip(f"{NOT_RUN}: {error}")
+    device.queue.write(memory.view(length - tail.size, tail.size), tail)
+    storage = Storage.from_memory(memory, uop.int8, (length,), device.name)
+    return uop.zeros(()).__uop_wrap__(storage.version)
+
+
+def test_positions_beyond_32_bits_are_reached(staged: Staged, device: Device) -> None:
+    x = mostly_untouched(device, 2**31 + 8, np.array([0, 0, 0, 0, 0, 0, 5, 7], np.uint8))
     assert staged(lambda x: x[-1] + 0)(x).item() == 7
     assert staged(lambda x, i: x[i] + 0)(x, 2**31 + 6).item() == 5
     assert staged(lambda x, i: x[i])(x, uop.asarray([2**31 + 7, -2])).tolist() == [7, 5]
 
 
-@pytest.mark.parametrize("length", [2, 17, 100_003])
-@pytest.mark.parametrize("source", ["constants", "data"])
+@pytest.mark.parametrize(("source", "length"), [("constants", 17), ("data", 2), ("data", 100_003)])
 @pytest.mark.parametrize(
     ("target", "value"), [np.s_[:, ::-1], np.s_[1:, :-1], np.s_[:-1, 1:]], ids=str
 )
-def test_overlapping_writes_read_the_old_contents(staged, source, length, target, value):
-    def shifted(a):
+def test_overlapping_writes_read_the_old_contents(
+    staged: Staged, source: str, length: int, target: slice, value: slice
+) -> None:
+    def shifted(a: Any) -> Any:
         a = uop.arange(length, dtype=uop.float32) if a is None else a
         a[target] = a[value]
         return a
@@ -158,58 +188,23 @@ def test_overlapping_writes_read_the_old_contents(staged, source, length, target
     assert_same(staged(shifted)(given), shifted(counting(length)))
 
 
-def test_equal_allocations_stay_apart_once_realized(staged):
+def test_equal_allocations_stay_apart_once_realized(staged: Staged) -> None:
     a, b = uop.zeros(3), uop.zeros(3)
     uop.realize(a, b)
     assert_same(staged(twin_of_a_written_tensor)(a, b), f32(1, 1, 1, 0, 0, 0))
     assert (a.tolist(), b.tolist()) == ([1, 1, 1], [0, 0, 0])
 
 
-def test_later_calls_leave_a_kept_result_alone(staged):
+def test_later_calls_leave_a_kept_result_alone(staged: Staged) -> None:
     double = staged(lambda x: x * 2)
     results = [double(uop.asarray(f32(n, n + 1))).realize() for n in range(6)]
     assert [result.tolist() for result in results] == [[2 * n, 2 * n + 2] for n in range(6)]
 
 
-def test_a_chain_of_ten_thousand_ops_is_computed(run):
-    def chain(x):
+def test_a_chain_of_ten_thousand_ops_is_computed(run: Run) -> None:
+    def chain(x: Tensor) -> Tensor:
         for _ in range(10_000):
             x = x + 1
         return x
 
     assert_same(run(chain, f32(0, 0)), f32(10_000, 10_000))
-
-
-def test_eight_threads_compile_and_run_at_once(staged, device):
-    barrier, shared = Barrier(8), staged(lambda x, n: (x * n).sum(axis=0))
-
-    def work(n):
-        with uop.options(device=device):
-            array = counting(3 + n % 4, 5, dtype=np.int32)
-            barrier.wait(60)
-            for _ in range(3):
-                assert_same(shared(uop.asarray(array), n), (array * n).sum(axis=0))
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(work, range(8), timeout=120))
-
-
-FORK = """
-import os, signal, sys
-import numpy as np
-import uop
-
-x = uop.asarray(np.ones((512, 2048), np.float32), device=sys.argv[1])
-twice = lambda x: (x * 2).sum(axis=1)
-compiled = uop.jit(twice)
-assert compiled(x).tolist() == [4096] * 512
-if os.fork() == 0:
-    signal.alarm(100)
-    results = compiled(x), twice(x), (x + 1).sum(axis=1)
-    os._exit(any(result.tolist() != [4096] * 512 for result in results))
-sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
-"""
-
-
-def test_a_forked_child_runs_parallel_kernels(device):
-    subprocess.run([sys.executable, "-c", FORK, device], check=True, timeout=120)

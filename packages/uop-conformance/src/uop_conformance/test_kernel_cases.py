@@ -1,23 +1,28 @@
 """Kinds of fault that compilers of Python loops are known for."""
 
+# A kernel's annotations may be dtypes, which are values.
+# mypy: disable-error-code="valid-type"
+
 from __future__ import annotations
 
 import importlib
 import math
 import sys
 import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 
 import uop
+from uop.runtime.device import Device
 from uop_conformance.comparisons import agree
 from uop_conformance.random_kernels import define
 
-pytestmark = pytest.mark.usefixtures("device")
 
-
-def test_a_literal_keeps_its_precision():
+def test_a_literal_keeps_its_precision() -> None:
     @uop.kernel
     def f() -> uop.float64:
         return 0.3
@@ -25,7 +30,7 @@ def test_a_literal_keeps_its_precision():
     assert f() == 0.3
 
 
-def test_a_returned_scalar_keeps_its_value_and_sign():
+def test_a_returned_scalar_keeps_its_value_and_sign() -> None:
     @uop.kernel
     def f() -> tuple[uop.uint64, uop.int8, uop.int32, uop.float16, bool]:
         return 2**64 - 1, -1, 2.7, -0.0, 3
@@ -36,9 +41,9 @@ def test_a_returned_scalar_keeps_its_value_and_sign():
     assert math.copysign(1, found[3]) == -1
 
 
-def test_an_early_return_stops_the_search():
+def test_an_early_return_stops_the_search() -> None:
     @uop.kernel
-    def first(a):
+    def first(a: Any) -> Any:
         for i in range(len(a)):
             if a[i] > 10:
                 return i
@@ -47,8 +52,8 @@ def test_an_early_return_stops_the_search():
     assert (first(np.arange(20)), first(np.arange(5))) == (11, -1)
 
 
-def test_a_loop_variable_outlives_its_loop_and_can_be_reused():
-    def f(a):
+def test_a_loop_variable_outlives_its_loop_and_can_be_reused() -> None:
+    def f(a: Any) -> Any:
         for i in range(5):
             a[i] = 1
         last = i
@@ -63,9 +68,9 @@ def test_a_loop_variable_outlives_its_loop_and_can_be_reused():
     assert agree(f, np.zeros(11)) == (4, 1)
 
 
-def test_a_parallel_maximum_of_negative_numbers_is_the_largest():
+def test_a_parallel_maximum_of_negative_numbers_is_the_largest() -> None:
     @uop.kernel
-    def largest(a):
+    def largest(a: Any) -> Any:
         m = -math.inf
         for i in uop.parallel(len(a)):
             m = max(m, a[i])
@@ -75,16 +80,16 @@ def test_a_parallel_maximum_of_negative_numbers_is_the_largest():
     assert largest(np.zeros(0, np.float32)) == -math.inf
 
 
-def test_and_does_not_evaluate_what_it_guards():
+def test_and_does_not_evaluate_what_it_guards() -> None:
     @uop.kernel
-    def f(a, i):
+    def f(a: Any, i: Any) -> Any:
         return i < len(a) and a[i] > 0
 
     assert [f(np.ones(3), i) for i in (2, 3)] == [True, False]
 
 
-def test_ranges_of_run_time_steps_are_pythons():
-    def f(start, stop, step):
+def test_ranges_of_run_time_steps_are_pythons() -> None:
+    def f(start: Any, stop: Any, step: Any) -> Any:
         count = total = 0
         for i in range(start, stop, step):
             count, total = count + 1, total * 3 + i
@@ -107,9 +112,9 @@ def test_ranges_of_run_time_steps_are_pythons():
         lambda a: (a[::2], a[1::2]),
     ],
 )
-def test_overlapping_arguments_behave_as_in_python(views):
+def test_overlapping_arguments_behave_as_in_python(views: Callable[[Any], Any]) -> None:
     @uop.kernel
-    def f(to, source):
+    def f(to: Any, source: Any) -> Any:
         for i in range(len(to)):
             before = source[i]
             to[i] = before + 1
@@ -127,9 +132,9 @@ def test_overlapping_arguments_behave_as_in_python(views):
     "view",
     [lambda a: a.T, lambda a: a[::-1, ::-1], lambda a: a[1::2, 2:], lambda a: a[:, 3:4]],
 )
-def test_any_layout_is_written_in_place(view):
+def test_any_layout_is_written_in_place(view: Callable[[Any], Any]) -> None:
     @uop.kernel
-    def f(a):
+    def f(a: Any) -> Any:
         for i, j in uop.parallel(a.shape[0], a.shape[1]):
             a[i, j] = a[i, j] * 100 + i * 10 + j
 
@@ -139,22 +144,22 @@ def test_any_layout_is_written_in_place(view):
     np.testing.assert_array_equal(ours, theirs)
 
 
-def test_a_second_parallel_loop_sees_all_of_the_first(device):
+def test_a_second_parallel_loop_sees_all_of_the_first(device: Device) -> None:
     @uop.kernel
-    def f(b, c):
+    def f(b: Any, c: Any) -> Any:
         n = len(b)
         for i in uop.parallel(n):
             b[i] = i
         for i in uop.parallel(n):
             c[i] = b[n - 1 - i]
 
-    n = 300_001 if device == "cpu" else 50
+    n = 50 if device.name == "interp" else 300_001
     b, c = np.zeros(n, np.int32), np.zeros(n, np.int32)
     f(b, c)
     np.testing.assert_array_equal(c, np.arange(n)[::-1])
 
 
-def test_a_changed_global_is_used_by_the_next_call():
+def test_a_changed_global_is_used_by_the_next_call() -> None:
     settings = types.SimpleNamespace(shift=1)
     f = define(
         "@uop.kernel\ndef f(x):\n"
@@ -166,7 +171,7 @@ def test_a_changed_global_is_used_by_the_next_call():
         VECTOR=np.zeros(2),
     )
     names = f.python.__globals__
-    changes = [
+    changes: list[Callable[[], object]] = [
         lambda: None,
         lambda: names.update(SCALE=2.5),
         lambda: setattr(settings, "shift", 7),
@@ -184,14 +189,14 @@ def test_a_changed_global_is_used_by_the_next_call():
     assert len(set(found)) == len(changes)
 
 
-def test_a_changed_closure_or_default_is_used_by_the_next_call():
+def test_a_changed_closure_or_default_is_used_by_the_next_call() -> None:
     scale = 0.0
 
-    def helper(x, shift=1):
+    def helper(x: Any, shift: Any = 1) -> Any:
         return x + shift
 
     @uop.kernel
-    def f(x):
+    def f(x: Any) -> Any:
         return math.copysign(helper(x), scale)
 
     assert f(1.0) == 2
@@ -202,8 +207,8 @@ def test_a_changed_closure_or_default_is_used_by_the_next_call():
 
 
 def test_a_helper_that_is_edited_between_runs_is_not_taken_from_the_disk_cache(
-    tmp_path, monkeypatch
-):
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     found = []
@@ -211,14 +216,14 @@ def test_a_helper_that_is_edited_between_runs_is_not_taken_from_the_disk_cache(
         text = f"import uop\ndef g(x):\n    return x + {step}\nf = uop.kernel(lambda x: g(x))\n"
         (tmp_path / "edited.py").write_text(text)
         importlib.invalidate_caches()
-        with uop.options(verify=False):
+        with uop.options(verify=False, cache_dir=str(tmp_path / "cache")):
             found.append(importlib.import_module("edited").f(1))
         del sys.modules["edited"]
     assert found == [2, 1001]
 
 
-def test_postponed_annotations_see_a_dtype_of_an_enclosing_function():
-    def make(dtype):
+def test_postponed_annotations_see_a_dtype_of_an_enclosing_function() -> None:
+    def make(dtype: Any) -> Any:
         @uop.kernel
         def first(a: uop.Array[dtype, 1]) -> dtype:
             return a[0] + 100
@@ -231,9 +236,9 @@ def test_postponed_annotations_see_a_dtype_of_an_enclosing_function():
 
 
 @pytest.mark.parametrize("strides", [(0, 0), (0, 8), (8, 8)])
-def test_an_array_that_overlaps_itself_behaves_as_in_python(strides):
+def test_an_array_that_overlaps_itself_behaves_as_in_python(strides: tuple[int, int]) -> None:
     @uop.kernel
-    def f(a):
+    def f(a: Any) -> Any:
         for i in range(a.shape[0]):
             for j in range(a.shape[1]):
                 a[i, j] = a[i, j] * 3 + i - j
