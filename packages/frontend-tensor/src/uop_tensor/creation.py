@@ -11,7 +11,7 @@ from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
-from uop_tensor import dlpack, host, shapes
+from uop_tensor import dlpack, gpu_sharing, host, shapes
 from uop_tensor.graphs.arithmetic import build
 from uop_tensor.graphs.promotion import convert
 from uop_tensor.shapes import ShapeLike
@@ -47,6 +47,8 @@ def asarray(
         leaf = asarray(obj, dtype, device=device, copy=copy)
         return (leaf.detach() if leaf is obj or leaf.requires_grad else leaf).requires_grad_()
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    if not isinstance(obj, Tensor) and gpu_sharing.is_on_gpu(obj):
+        obj, copy = from_cell(*gpu_sharing.share_in(obj)), copy is not False
     if isinstance(obj, Tensor):
         result = obj.astype(wanted or obj.dtype, copy=False).to(device or obj.device)
         if copy is False and result is not obj:
@@ -76,6 +78,8 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     """A tensor over another library's memory, of any strides."""
     if isinstance(x, Tensor):
         return asarray(x, device=device, copy=copy)[...]
+    if gpu_sharing.is_on_gpu(x):
+        return asarray(from_cell(*gpu_sharing.share_in(x)), device=device, copy=copy)
     array = dlpack.to_array(x)
     return asarray(array, device=device, copy=copy or (copy is None and not host.can_share(array)))
 

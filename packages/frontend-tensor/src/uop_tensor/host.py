@@ -112,11 +112,11 @@ def share_in(array: NDArray[Any], device: str) -> tuple[Cell, View]:
     is_plain = array.flags.c_contiguous
     base = array.shape if is_plain else (span,)
     storage = Storage.from_memory(memory, dtype, base, device, shared=True)
-    cell = StoredCell(storage, is_writable=array.flags.writeable and not _may_repeat(layout))
+    cell = StoredCell(storage, is_writable=array.flags.writeable and not may_repeat(layout))
     return cell.current(), () if is_plain else views.with_layout(base, layout._replace(offset=-low))
 
 
-def _may_repeat(layout: Layout) -> bool:
+def may_repeat(layout: Layout) -> bool:
     """Whether two elements may have one address."""
     reach = 0
     for stride, size in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):

@@ -12,7 +12,7 @@ from uop.ir import Ops
 from uop.plugins.registry import get_device
 from uop.runtime import driver
 from uop.runtime.storage import Storage
-from uop_tensor import dlpack, host, views
+from uop_tensor import dlpack, gpu_sharing, host, views
 from uop_tensor.cells import Cell, StoredCell
 from uop_tensor.shapes import Shape, shown
 from uop_tensor.tracing.trace import ACTIVE
@@ -91,13 +91,28 @@ class Reading:
         copy: bool | None = None,
     ) -> Any:
         cell = self._cell.stored("DLPack")
+        if (sharing := get_device(cell.device).sharing) is not None:
+            if dl_device is None or tuple(dl_device) == sharing.dlpack_device:
+                if copy:
+                    own = Storage(views.apply(cell.version, self._view), cell.device)
+                    return gpu_sharing.to_capsule(StoredCell(own), (), max_version)
+                return gpu_sharing.to_capsule(cell, self._view, max_version)
+            stream, copy = None, copy is not False
         array = self.numpy() if copy else host.share_out(cell, self._view)
         return dlpack.to_capsule(array, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        if (sharing := get_device(self._cell.device).sharing) is not None:
+            return sharing.dlpack_device
         if get_device(self._cell.device).allocate(0).host_array() is None:
             raise BufferError(f"the host cannot address the memory of {self._cell.device}")
         return dlpack.HOST
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not gpu_sharing.has_interface(self._cell.device):
+            raise AttributeError(f"a tensor on {self._cell.device} has no __cuda_array_interface__")
+        return gpu_sharing.to_interface(self._cell.stored("__cuda_array_interface__"), self._view)
 
     def __format__(self, spec: str) -> str:
         return format(self._element("a format"), spec) if spec else repr(self)
