@@ -19,27 +19,38 @@ def mark_scheduled(kernel: UOp, _: PassContext) -> UOp:
     return kernel.replace(tag=SCHEDULED)
 
 
-def _pass(path: str, applies: Callable[[UOp], bool]) -> Callable[[UOp, PassContext], UOp]:
-    run = lazy(f"{__name__}.{path}")
-    return lambda graph, context: run(graph, context) if applies(graph) else graph
+def _pass(
+    path: str, applies: Callable[[UOp, PassContext], bool]
+) -> Callable[[UOp, PassContext], UOp]:
+    run = lazy(f"uop_codegen.{path}")
+    return lambda graph, context: run(graph, context) if applies(graph, context) else graph
 
 
-def _has_call(graph: UOp) -> bool:
+def _has_call(graph: UOp, _: PassContext) -> bool:
     return any(node.op is Ops.CALL for node in graph.toposort())
 
 
-def _is_users(kernel: UOp) -> bool:
+def _is_users(kernel: UOp, _: PassContext) -> bool:
     return bool(kernel.tag != SCHEDULED)
 
 
-raise_kernels = _pass("raising:raise_kernels", _has_call)
-move_guards = _pass("guards:move_guards", _is_users)
-lift_loads = _pass("invariants:lift_loads", _is_users)
-resolve_atomics = _pass("atomics:resolve_atomics", _is_users)
-choose_lanes = _pass("choice:choose_lanes", _is_users)
-split_tasks = _pass("tasks:split_tasks", _is_users)
-block_loop_sums = _pass("reductions:block_loop_sums", _is_users)
-hoist_checks = _pass("checks:hoist_checks", _is_users)
-split_lanes = _pass("strips:split_lanes", _is_users)
-unroll_short_loops = _pass("short:unroll_short_loops", _is_users)
-cheapen_checks = _pass("checks:cheapen_checks", _is_users)
+def _for_cores(kernel: UOp, context: PassContext) -> bool:
+    return _is_users(kernel, context) and context.device.grid is None
+
+
+def _for_grid(kernel: UOp, context: PassContext) -> bool:
+    return _is_users(kernel, context) and context.device.grid is not None
+
+
+raise_kernels = _pass("loops.raising:raise_kernels", _has_call)
+move_guards = _pass("loops.guards:move_guards", _is_users)
+lift_loads = _pass("loops.invariants:lift_loads", _is_users)
+resolve_atomics = _pass("loops.atomics:resolve_atomics", _is_users)
+map_to_grid = _pass("gpu.loops.mapping:map_to_grid", _for_grid)
+choose_lanes = _pass("loops.choice:choose_lanes", _for_cores)
+split_tasks = _pass("loops.tasks:split_tasks", _for_cores)
+block_loop_sums = _pass("loops.reductions:block_loop_sums", _is_users)
+hoist_checks = _pass("loops.checks:hoist_checks", _is_users)
+split_lanes = _pass("loops.strips:split_lanes", _for_cores)
+unroll_short_loops = _pass("loops.short:unroll_short_loops", _is_users)
+cheapen_checks = _pass("loops.checks:cheapen_checks", _is_users)

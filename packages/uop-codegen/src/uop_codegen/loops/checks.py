@@ -19,6 +19,7 @@ from uop_codegen.loops.sweep import expand_loops, scopes_around
 
 WORTHWHILE = 0.1
 """The share of a loop's work that must go, to pay for compiling its body twice."""
+_CONCURRENT = (AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD)
 
 
 def hoist_checks(graph: UOp, _: PassContext) -> UOp:
@@ -98,7 +99,7 @@ def _is_in_lanes(scope: UOp) -> bool:
 
 
 def _has_own_test(scope: UOp) -> bool:
-    is_task = scope.op is Ops.RANGE and scope.arg.kind is AxisKind.PARALLEL
+    is_task = scope.op is Ops.RANGE and scope.arg.kind in _CONCURRENT
     return is_task or _is_in_lanes(scope)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from uop import dtypes
+from uop.dtypes import DType
 from uop.ir import AxisKind, Group, Ops, UOp, evaluate
 from uop.ir.loops import new_range
 
@@ -33,6 +35,11 @@ def in_order(scope: UOp) -> UOp:
 
 def serial_range(size: UOp | int) -> UOp:
     return new_range(size, AxisKind.ORDERED)
+
+
+def stored(dtype: DType) -> DType:
+    """The type in which memory holds a value."""
+    return dtypes.int64 if dtype.scalar is dtypes.index else dtype.scalar
 
 
 def quotient(a: UOp, b: UOp | int) -> UOp:

@@ -32,8 +32,13 @@ def _unroll(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     is_plain = not any(x.op in Group.LOOP or x.op is Ops.ASSERT for x in region.nodes)
     if not is_plain or trips * len(region.nodes) > MOST_NODES:
         return None
+    return write_out(region)
+
+
+def write_out(region: Region) -> list[UOp]:
+    """The results of a loop of constant size, from a copy of its body for each trip."""
     site = Site.of(region)
     values = initials(region)
-    for index in range(trips):
+    for index in range(region.size.value):
         values = Copy(region, site.guards).iteration(UOp.const(index), site.scopes, values)
     return values

@@ -10,27 +10,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from uop import dtypes
-from uop.dtypes import DType
-from uop.ir import AxisKind, Group, Ops, UOp
-from uop.ir.loops import Loop, alloc, branch, load, loop, new_range, store
+from uop.ir import AxisKind, Ops, UOp
+from uop.ir.loops import alloc, branch, load, loop, new_range, store
 from uop.plugins import PassContext
 from uop.runtime.description import Description
 from uop_codegen.grain import MANY_TASKS, TASK_WORK
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import hold
+from uop_codegen.loops.atomics import float_atomics
 from uop_codegen.loops.copies import Copy, Tile, initials, sorted_scopes
 from uop_codegen.loops.costs import total_work
-from uop_codegen.loops.dependence import shared_accesses
+from uop_codegen.loops.nests import rectangular_nest
 from uop_codegen.loops.private import PrivateCopies
 from uop_codegen.loops.ranges import (
     ceiling,
     is_free,
-    is_short,
     lanes_of,
     quotient,
     serial_range,
     settle,
+    stored,
 )
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.loops.sweep import expand_loops
@@ -62,10 +61,10 @@ def _split(region: Region, device: Description, *, is_repeatable: bool) -> Seque
     wanted = settle((quotient(work, TASK_WORK)).maximum(1).minimum(MANY_TASKS))
     if wanted.bounds.high == 1:
         return None
-    nest = _rectangular_nest(region)
+    nest = rectangular_nest(region)
 
     private = PrivateCopies(region, device)
-    racing = _float_atomics(region) if is_repeatable else set()
+    racing = float_atomics(region) if is_repeatable else set()
     if not racing.issubset(private.memories.values()):
         return None
 
@@ -82,64 +81,6 @@ def _split(region: Region, device: Description, *, is_repeatable: bool) -> Seque
         return _run(region, reducers, _cut(nest, wanted.minimum(copies)), [side], private)
 
     return branch(settle(copies > 0), apart, shared)
-
-
-def _float_atomics(region: Region) -> set[UOp]:
-    """The memories whose rounding would depend on which thread comes first."""
-    return {
-        memory
-        for memory, accesses in shared_accesses(region).items()
-        if memory.dtype.is_float and any(x.op is Ops.ATOMIC for x in accesses)
-    }
-
-
-def _rectangular_nest(region: Region) -> list[UOp]:
-    """The ranges of the leading free loops that do nothing but run the next."""
-    nest = [region.range]
-    while (inner := _only_inner_loop(region, region.closer[nest[-1]])) is not None:
-        scope = inner.src[0]
-        if not is_free(scope) or is_short(scope) or scope.src[0] in region.home:
-            break
-        nest.append(scope)
-    return nest
-
-
-def _only_inner_loop(region: Region, node: UOp) -> UOp | None:
-    """The loop that does all of another's work, so that running it in parts repeats nothing."""
-    outer = Loop.of(node)
-    makers = set()
-    for carried, update in zip(outer.carries, outer.updates, strict=True):
-        if update is carried:
-            continue
-        combines = update.op in Group.REDUCTION and carried in update.src
-        result = update.src[update.src[0] is carried] if combines else update
-        if result.op is not Ops.RESULT or result.src[0].op is not Ops.FOR:
-            return None
-        start = Loop.of(result.src[0]).carries[result.arg].src[1]
-        if combines:
-            reducer = (find_reducers(Region(result.src[0])) or Reducers()).get(result.arg)
-            if reducer is None or reducer.op is not update.op or not reducer.may_start_from(start):
-                return None
-        elif _without_guards(start) is not carried:
-            return None
-        makers.add(result.src[0])
-    maker = makers.pop() if len(makers) == 1 else None
-    if maker is None or region.home.get(maker) is not outer.scope:
-        return None
-    # Nothing else may see a result of the inner loop, which is now only a part.
-    seen = {x for x in region.nodes if x.op is Ops.RESULT and x.src[0] is maker}
-    if any(x not in outer.updates and not seen.isdisjoint(x.src) for x in region.nodes):
-        return None
-    # Each part repeats the loads around it, which must not see what another part has written.
-    written = shared_accesses(region)
-    accesses = [x for group in written.values() for x in group]
-    return maker if all(maker.src[0] in region.scopes_around(x) for x in accesses) else None
-
-
-def _without_guards(version: UOp) -> UOp:
-    while version.op is Ops.AFTER:
-        version = version.src[0]
-    return version
 
 
 def _cut(nest: Sequence[UOp], wanted: UOp) -> _Cut:
@@ -175,7 +116,7 @@ def _run(
     memories = {slot: x for slot, x in enumerate(values) if x.dtype.is_memory}
     if private:
         memories |= private.allocate(scopes)
-    memories |= {slot: alloc(_stored(values[slot]), MANY_TASKS, *scopes) for slot in reducers}
+    memories |= {slot: alloc(stored(values[slot].dtype), MANY_TASKS, *scopes) for slot in reducers}
 
     def one_task(*carried: UOp) -> list[UOp]:
         versions = dict(zip(memories, carried, strict=True))
@@ -202,10 +143,6 @@ def _run(
         else:
             values[slot] = end
     return values
-
-
-def _stored(value: UOp) -> DType:
-    return dtypes.int64 if value.dtype is dtypes.index else value.dtype
 
 
 def _combine(reducers: Reducers, slot: int, initial: UOp, parts: UOp, tasks: UOp) -> UOp:

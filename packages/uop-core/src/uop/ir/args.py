@@ -127,7 +127,8 @@ class Signature(NamedTuple):
     buffers: int
     scalars: tuple[str, ...] = ()
     repeatable: bool = False
-    """Its float atomics must combine in the same order on every run."""
+    """Its float atomics must combine in the same order on every run. On a GPU that would leave
+    one thread, so there it holds only under strict math."""
 
 
 class Callee(NamedTuple):

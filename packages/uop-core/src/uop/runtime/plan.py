@@ -19,6 +19,7 @@ from uop.dtypes import DType, Scalar
 from uop.ir.evaluate import compile_scalars
 from uop.ir.node import UOp
 from uop.runtime.device import Binary, Device, Invocation, Memory
+from uop.runtime.locks import after_fork
 from uop.runtime.profile import ACTIVE, Record
 from uop.runtime.scalars import encoder, within_bounds
 from uop.settings import Options
@@ -26,7 +27,8 @@ from uop.settings import Options
 ALIGNMENT = 256
 
 DEVICES_IN_USE: dict[str, Device] = {}
-"""Those that a plan may have given work to."""
+"""Those that may have work pending. A forked child has given work to none."""
+after_fork(DEVICES_IN_USE.clear)
 
 
 @dataclass(slots=True)
@@ -73,7 +75,6 @@ class Allocate(Step):
     ) -> None:
         self.device, self.kept, self.temporary = device, kept, temporary
         self._sizes: Callable[..., Any] = compile_scalars([*kept.values(), *temporary.values()])
-        DEVICES_IN_USE[device.name] = device
 
     def perform(self, frame: Frame) -> None:
         sizes = self._sizes(frame.variables)
@@ -123,6 +124,7 @@ class Run(Step):
             values = self._scalars(frame.variables)
             bits = [encode(value) for encode, value in zip(self._encoders, values, strict=True)]
         times: list[float] | None = [] if frame.options.debug or ACTIVE.get() else None
+        DEVICES_IN_USE[self.device.name] = self.device
         had_written, frame.has_written = frame.has_written, True
         try:
             self.device.queue.submit(self._batch, frame.memories, bits, frame.options, times)
@@ -169,6 +171,7 @@ class Copy(Step):
         source, target = frame.memories[self.source], frame.memories[self.target]
         if not source.nbytes:
             return
+        DEVICES_IN_USE[self.target_device.name] = self.target_device
         if self.source_device is self.target_device:
             self.target_device.queue.copy(target, source)
             return

@@ -1,8 +1,13 @@
-"""Runs a kernel on the host's memory with any device, by copying to the device and back."""
+"""Runs a kernel on the host's memory with any device, by copying to the device and back.
+
+A buffer spans its array from end to end, and a kernel may write only some of it. While other
+threads exist, they may be writing the rest, so only the bytes that the kernel changed go back.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,10 +42,21 @@ class StagedFunction:
             for address, size in zip(addresses, nbytes, strict=True)
         ]
         memories = [self._device.allocate(size) for size in nbytes]
-        for memory, array in zip(memories, arrays, strict=True):
-            queue.write(memory, array)
+        is_alone = threading.active_count() == 1
+        sent = [
+            array.copy() if is_written and not is_alone else array
+            for array, is_written in zip(arrays, self._writes, strict=True)
+        ]
+        for memory, array in zip(memories, sent, strict=True):
+            if array.size:
+                queue.write(memory, array)
         bits = [encode(value) for encode, value in zip(self._encoders, scalars, strict=True)]
         queue.submit(self._batch, memories, bits, options, times)
-        for memory, array, is_written in zip(memories, arrays, self._writes, strict=True):
-            if is_written:
-                queue.read(array, memory)
+        for memory, array, old, is_written in zip(
+            memories, arrays, sent, self._writes, strict=True
+        ):
+            if is_written and array.size:
+                new = array if is_alone else np.empty_like(old)
+                queue.read(new, memory)
+                if not is_alone:
+                    np.copyto(array, new, where=new != old)

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import AxisKind, Group, Ops, Signature, UOp, loops
+from uop.ir import AxisKind, Ops, Signature, UOp, loops
 from uop.ir.loops import TRUE
+from uop.runtime.description import Description
+from uop_codegen.gpu.phases.chains import versions_made
 from uop_codegen.gpu.phases.outline import Outline, Segment, has_effect
+from uop_codegen.gpu.phases.spilling import spill
 from uop_codegen.gpu.phases.state import Cell, State, key_of
 
 
@@ -37,12 +40,13 @@ class Builder:
             failed = loops.load(self._param(status.memory), status.position)
             self._is_fine = failed.apply(Ops.EQ, failed, 0)
 
-    def build(self, signature: Signature) -> Phase:
+    def build(self, signature: Signature, description: Description) -> Phase:
         versions = self._serial() if self._segment.is_serial else self._parallel()
-        nodes = UOp.sink(*versions).toposort()
+        kernel = spill(UOp.sink(*versions), description, signature.scalars, self._param)
+        nodes = kernel.toposort()
         scalars = {node.arg.name: node for node in nodes if node.op is Ops.VARIABLE}
         signature = signature._replace(buffers=len(self._params), scalars=tuple(scalars))
-        kernel = loops.renumber(UOp.sink(*versions, arg=signature))
+        kernel = loops.renumber(kernel.replace(arg=signature))
         return Phase(kernel, tuple(self._params), tuple(scalars.values()))
 
     def _parallel(self) -> Iterable[UOp]:
@@ -55,7 +59,11 @@ class Builder:
         group = loops.new_range(self._unless_failed(UOp.const(1)), AxisKind.GROUP)
         thread = loops.new_range(1, AxisKind.THREAD)
         self._guards = group, thread
-        last = self._last_versions()
+        last = {
+            loops.memory_of(version): version
+            for node in self._segment.effects
+            for version in versions_made(node)
+        }
         exports = [
             (self._state.cell(key, value.dtype), value)
             for key, value in self._segment.exports.items()
@@ -72,16 +80,6 @@ class Builder:
 
         initial = [self._param(memory) for memory in written]
         return loops.loop(group, initial, lambda *carries: loops.loop(thread, carries, body))
-
-    def _last_versions(self) -> dict[UOp, UOp]:
-        last = {}
-        for node in self._segment.effects:
-            if node.op is Ops.ATOMIC:
-                yielded: Iterable[UOp] = [UOp(Ops.RESULT, node.src[0].dtype, (node,), 0)]
-            else:
-                yielded = loops.results(node) if node.op in Group.CONTROL else [node]
-            last |= {loops.memory_of(x): x for x in yielded if x.dtype.is_memory}
-        return last
 
     def _unless_failed(self, size: UOp) -> UOp:
         return size if self._is_fine is TRUE else self._is_fine.where(size, 0)
@@ -149,6 +147,9 @@ class Builder:
     def _rebuild(self, node: UOp, sources: list[UOp]) -> UOp:
         if node.op is Ops.AFTER:
             return _after(sources[0], [*sources[1:], *self._guards])
+        if node.op is Ops.RANGE and node.arg.kind is AxisKind.THREAD and self._guards:
+            # It is the same for every group, and so has left its `GROUP` loop.
+            return node.replace(src=sources, arg=node.arg._replace(kind=AxisKind.FREE))
         if node.op is Ops.ALLOC:
             sources = [sources[0], *self._guards, *sources[1:]]
         elif node.op is Ops.LOAD and node in self._outline.places and not self._guards:

@@ -14,6 +14,7 @@ from uop.ir.loops import Branch, Loop
 from uop.runtime.description import Description
 from uop_codegen.gpu.host.layout import Assign, Choose, Fetch, Layout, Repeat, Run, Step, Stop
 from uop_codegen.gpu.phases.building import Builder
+from uop_codegen.gpu.phases.chains import complete_chains, versions_made
 from uop_codegen.gpu.phases.outline import Control, Outline, Region, Segment
 from uop_codegen.gpu.phases.shape import needs_no_barrier, threads_of
 from uop_codegen.gpu.phases.state import Cell, State
@@ -31,7 +32,7 @@ class Phases(NamedTuple):
 
 def cut_phases(kernel: UOp, description: Description) -> Phases:
     """The launches that do what a loop-level kernel does."""
-    cutter = _Cutter(kernel, description)
+    cutter = _Cutter(complete_chains(kernel), description)
     steps = cutter.steps(cutter.outline.root)
     used = {node.arg.name: node for node in kernel.toposort() if node.op is Ops.VARIABLE}
     scalars = tuple(map(used.get, kernel.arg.scalars))
@@ -43,7 +44,7 @@ class _Cutter:
     def __init__(self, kernel: UOp, description: Description) -> None:
         if description.grid is None:
             raise CompileError(f"{description.target} has no grid to run phases on")
-        self._grid, self._signature = description.grid, kernel.arg
+        self._description, self._grid, self._signature = description, description.grid, kernel.arg
         self.outline = Outline(kernel)
         self.state = State(kernel, self.outline)
         self.kernels: list[UOp] = []
@@ -120,7 +121,7 @@ class _Cutter:
         return [Stop(self.state.slot(status))]
 
     def _launch(self, segment: Segment) -> list[Step]:
-        if not segment.exports and not any(map(_writes, segment.effects)):
+        if not segment.exports and not any(map(versions_made, segment.effects)):
             return []
         status = self.outline.status
         if status is None or not self.outline.may_have_failed(segment):
@@ -138,7 +139,9 @@ class _Cutter:
     def _run(self, segment: Segment, status: Cell | None) -> Run:
         name = f"{self._signature.name}_{len(self.kernels)}" if self.kernels else None
         signature = self._signature._replace(name=name or self._signature.name)
-        phase = Builder(self.outline, self.state, segment, status).build(signature)
+        phase = Builder(self.outline, self.state, segment, status).build(
+            signature, self._description
+        )
         self.kernels.append(phase.kernel)
         slots = tuple(map(self.state.slot, phase.memories))
         threads = threads_of(phase.kernel)
@@ -163,9 +166,3 @@ def _segment(part: Segment | Control) -> Segment:
     """A region starts and ends with a serial segment, and has one before each control."""
     assert isinstance(part, Segment)
     return part
-
-
-def _writes(node: UOp) -> bool:
-    if node.op in (Ops.FOR, Ops.WHILE, Ops.IF):
-        return any(result.dtype.is_memory for result in loops.results(node))
-    return node.op is not Ops.CUSTOM

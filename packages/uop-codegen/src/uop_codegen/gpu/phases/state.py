@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Ops, UOp, loops
 from uop.ir.loops import Loop
 from uop_codegen.gpu.phases.outline import Outline
+from uop_codegen.loops.ranges import stored
 
 
 class Cell(NamedTuple):
@@ -40,10 +40,10 @@ class State:
     def cell(self, key: object, dtype: DType) -> Cell:
         """Cells of one element type share a buffer, so that a phase has few arguments."""
         if key not in self._cells:
-            stored = dtypes.int64 if dtype.scalar is dtypes.index else dtype.scalar
-            if stored not in self._cell_memories:
-                self._cell_memories[stored] = loops.alloc(stored, self._most_cells)
-            memory = self._cell_memories[stored]
+            element = stored(dtype)
+            if element not in self._cell_memories:
+                self._cell_memories[element] = loops.alloc(element, self._most_cells)
+            memory = self._cell_memories[element]
             self._cells[key] = Cell(memory, self._cell_counts[memory])
             self._cell_counts[memory] += dtype.lanes
         return self._cells[key]
