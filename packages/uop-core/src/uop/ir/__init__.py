@@ -21,6 +21,7 @@ from uop.ir.args import (
     Window,
 )
 from uop.ir.evaluate import evaluate
+from uop.ir.loops import Branch, Loop
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.pattern import PatternMatcher, UPat
@@ -32,11 +33,13 @@ __all__ = [
     "Allocation",
     "Axis",
     "AxisKind",
+    "Branch",
     "BufferId",
     "Callee",
     "Dim",
     "Fault",
     "Group",
+    "Loop",
     "Math",
     "MatrixShape",
     "Ops",

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from uop.runtime.device import Device
     from uop.runtime.schedule import Scheduler
 
+__all__ = ["commands", "failures", "get_device", "get_scheduler", "plugged"]
+
 _DEVICE_NAME = re.compile(r"(?P<kind>[^:]+)(:(?P<number>[0-9]+))?")
 _MOST_DEVICES_OF_A_KIND = 256
 

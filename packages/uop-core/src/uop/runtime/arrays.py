@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol, Self, TypeGuard
 from uop.dtypes import DType
 from uop.ir.node import UOp
 
+__all__ = ["LazyArray"]
+
 
 class LazyArray(Protocol):
     """An array whose value is a tensor-level graph."""

@@ -8,6 +8,8 @@ from uop.dtypes import DType
 from uop.ir.args import MatrixShape, Stage
 from uop.ir.ops import Ops
 
+__all__ = ["Description"]
+
 
 @dataclass(frozen=True)
 class Grid:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from uop.runtime.description import Description
     from uop.settings import Options
 
+__all__ = ["Binary", "Device", "Event", "Invocation", "Memory", "Queue"]
+
 
 class Memory(ABC):
     """Bytes on a device, released when the last reference goes."""

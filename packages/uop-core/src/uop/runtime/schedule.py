@@ -12,6 +12,8 @@ from typing import NamedTuple
 from uop.ir.node import UOp
 from uop.plugins.passes import PassContext
 
+__all__ = ["KernelCall", "Request", "Schedule", "Scheduler"]
+
 
 class Request(NamedTuple):
     graph: UOp
