@@ -12,8 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.errors import TraceError
@@ -158,7 +156,7 @@ class Job:
         return (
             len(takers) == 1
             and takers[0].memory is memory
-            and not any(_may_overlap(memory, other) for other in others)
+            and not any(memory.may_overlap(other) for other in others)
         )
 
     def _take_back(self, versions: Sequence[UOp]) -> None:
@@ -209,11 +207,3 @@ class Job:
 
 def _fields(buffer: UOp) -> tuple[Any, ...]:
     return buffer.dtype, buffer.src, buffer.arg, buffer.tag
-
-
-def _may_overlap(a: Memory, b: Memory) -> bool:
-    start, other = a.device_address(), b.device_address()
-    if start is not None and other is not None:
-        return start < other + b.nbytes and other < start + a.nbytes
-    first, second = a.host_array(), b.host_array()
-    return first is None or second is None or np.may_share_memory(first, second)
