@@ -174,7 +174,7 @@ LOOP_LEVEL = {
     "a FREE loop cannot end early": loop(R, [TRUE], lambda _: [R < 3], running=0)[0],
     **{
         f"a {kind.name} loop carries only versions, but": carried(UOp.__add__, kind)
-        for kind in (AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD)
+        for kind in (AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.SUBGROUP)
     },
 }
 

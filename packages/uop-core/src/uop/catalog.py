@@ -36,22 +36,27 @@ _SCHEDULE = Package("uop-schedule", "uop_schedule")
 DEFAULT_DEVICE = "cpu"
 DEVICES = {
     "cpu": Package("uop-backend-llvm", "uop_llvm"),
+    "opencl": Package("uop-backend-opencl", "uop_opencl", '".[opencl]"'),
     "interp": Package("uop-backend-interp", "uop_interp", '".[interp]"'),
 }
 SCHEDULERS = {"fuse": _SCHEDULE, "per_op": _SCHEDULE}
 
 _TENSOR_NAMES = """
-    Tensor abs acos acosh add all any arange argmax argmin asarray asin asinh astype atan atan2
-    atanh bitcast bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift
-    bitwise_xor broadcast_arrays broadcast_to ceil clip concat conj copysign cos cosh cumsum
-    cumulative_sum divide empty empty_like equal erf exp exp2 expand_dims expm1 eye flip floor
-    floor_divide fmod from_dlpack full full_like grad greater greater_equal hypot imag isfinite
-    isinf isnan jit less less_equal linspace load log log10 log1p log2 logaddexp logical_and
-    logical_not logical_or logical_xor matmul matrix_transpose max maximum mean min minimum moveaxis
-    multiply negative nextafter no_grad not_equal ones ones_like pad permute_dims positive pow prod
-    random real realize reciprocal remainder reshape result_type round save sign signbit sin sinh
-    sqrt square squeeze stack std subtract sum take take_along_axis tan tanh tril triu trunc
-    trunc_divide unstack value_and_grad var where zeros zeros_like
+    Tensor __array_api_version__ __array_namespace_info__ abs acos acosh add all any arange argmax
+    argmin argsort asarray asin asinh astype atan atan2 atanh bitcast bitwise_and bitwise_invert
+    bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor broadcast_arrays broadcast_shapes
+    broadcast_to can_cast ceil checkpoint clip complex128 complex64 concat conj copysign cos cosh
+    count_nonzero cumprod cumsum cumulative_prod cumulative_sum custom_vjp diff divide dot e einsum
+    empty empty_like equal erf exp exp2 expand_dims expm1 eye fft finfo flip floor floor_divide fmod
+    from_dlpack full full_like grad greater greater_equal hypot iinfo imag inf isdtype isfinite isin
+    isinf isnan jit less less_equal linalg linspace load log log10 log1p log2 logaddexp logical_and
+    logical_not logical_or logical_xor matmul matrix_transpose max maximum mean meshgrid min minimum
+    moveaxis multiply nan negative newaxis nextafter no_grad nonzero not_equal ones ones_like pad
+    permute_dims pi positive pow prod random real realize reciprocal remainder repeat reshape
+    result_type roll round save searchsorted sign signbit sin sinh sort sqrt square squeeze stack
+    std subtract sum take take_along_axis tan tanh tensordot tile topk tril triu trunc trunc_divide
+    unique_all unique_counts unique_inverse unique_values unstack value_and_grad var vecdot vmap
+    where zeros zeros_like
 """
 _KERNEL_NAMES = """
     Array Const Kernel atomic_add atomic_and atomic_max atomic_min atomic_or atomic_sub atomic_xor

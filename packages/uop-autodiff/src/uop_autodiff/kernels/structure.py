@@ -19,7 +19,7 @@ _REDUCTIONS = {
     **dict.fromkeys((Ops.ADD, Ops.SUB, Ops.MULADD), Ops.ADD),
     **{op: op for op in (Ops.MAX, Ops.MIN)},
 }
-_LOW_LEVEL = frozenset({Ops.CUSTOM, Ops.BARRIER, Ops.INDEX, Ops.STAGE})
+_LOW_LEVEL = Group.CUSTOM | {Ops.BARRIER, Ops.INDEX, Ops.STAGE}
 
 
 class Structure:

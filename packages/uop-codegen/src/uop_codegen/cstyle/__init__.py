@@ -1,5 +1,9 @@
 """The renderer that GPU backends share: from a kernel's phases to source in a C-like language."""
 
+from uop_codegen.cstyle.declarations import entry_name
 from uop_codegen.cstyle.dialect import Dialect
+from uop_codegen.cstyle.exchange import EXCHANGE_BYTES
+from uop_codegen.cstyle.failures import compiler_failure
+from uop_codegen.cstyle.kernel import render
 
-__all__ = ["Dialect"]
+__all__ = ["EXCHANGE_BYTES", "Dialect", "compiler_failure", "entry_name", "render"]

@@ -54,6 +54,10 @@ class Dialect(ABC):
     def barrier(self, spaces: frozenset[Space]) -> str:
         """The statement at which a work-group meets, and sees its own writes to `spaces`."""
 
+    def definitions(self, source: str) -> list[str]:
+        """The dialect's own helper functions that `source` calls."""
+        return []
+
     def aligned(self, nbytes: int) -> str:
         """The attribute that follows an array's declarator."""
         return f"__attribute__((aligned({nbytes})))"

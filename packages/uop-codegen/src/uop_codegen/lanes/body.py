@@ -11,7 +11,7 @@ from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop_codegen.lanes.region import Region
 
-_UNSUPPORTED_OPS = frozenset({Ops.BARRIER, Ops.CUSTOM, Ops.MMA})
+_UNSUPPORTED_OPS = frozenset({Ops.BARRIER, Ops.CUSTOM, Ops.CUSTOM_WRITE, Ops.MMA})
 _THREADED = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD, AxisKind.SUBGROUP})
 
 

@@ -38,4 +38,4 @@ def _is_scheduled(node: UOp) -> bool:
     """Whether this node shows that the kernel's form was chosen for a device, and must stay."""
     if node.op is Ops.RANGE:
         return node.arg.kind not in (AxisKind.ORDERED, AxisKind.FREE)
-    return node.dtype.lanes > 1 or node.op is Ops.BARRIER or node.op is Ops.CUSTOM
+    return node.dtype.lanes > 1 or node.op is Ops.BARRIER or node.op in (Ops.CUSTOM, Ops.CUSTOM_WRITE)

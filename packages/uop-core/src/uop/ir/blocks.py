@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from uop.errors import CompileError
-from uop.ir.loops import Branch, Loop
+from uop.ir.loops import Branch, Loop, versions_read
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 
@@ -173,11 +173,9 @@ def _readers_before_writers(nodes: Sequence[UOp], placement: _Placement) -> dict
     writes: list[tuple[UOp, UOp]] = []
     for node in nodes:
         op = node.op
-        if op is Ops.LOAD or op is Ops.CUSTOM:
-            for source in node.src:
-                if source.dtype.is_memory:
-                    loads.setdefault(same_as.get(source, source), []).append(node)
-        elif op in Group.WRITE:
+        for source in versions_read(node):
+            loads.setdefault(same_as.get(source, source), []).append(node)
+        if op in Group.WRITE:
             writes.append((node, node.src[0]))
         elif op in Group.LOOP:
             writes += [(node, x.src[1]) for x in Loop.of(node).carries if x.dtype.is_memory]

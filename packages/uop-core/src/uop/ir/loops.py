@@ -67,6 +67,13 @@ def atomic(memory: UOp, position: Dim, value: UOp, op: Ops = Ops.ADD) -> tuple[U
     return UOp(Ops.RESULT, memory.dtype, (node,), 0), UOp(Ops.RESULT, value.dtype, (node,), 1)
 
 
+def versions_read(node: UOp) -> list[UOp]:
+    """Those that a node reads and does not replace."""
+    if node.op is not Ops.LOAD and node.op not in Group.CUSTOM:
+        return []
+    return [source for source in node.src[node.op in Group.WRITE :] if source.dtype.is_memory]
+
+
 def after(node: UOp, *conditions: UOp) -> UOp:
     """`node`, usable only inside the given scopes and after the given assertions."""
     return UOp(Ops.AFTER, node.dtype, (node, *conditions))

@@ -108,6 +108,7 @@ class Ops(IntEnum):
     REDUCE_LANES = auto()
     MMA = auto()
     CUSTOM = auto()
+    CUSTOM_WRITE = auto()
 
     def __repr__(self) -> str:
         return f"Ops.{self.name}"
@@ -150,5 +151,7 @@ class Group:
     SCOPE = frozenset({Ops.RANGE, Ops.SCOPE})
     LOOP = frozenset({Ops.FOR, Ops.WHILE})
     CONTROL = LOOP | {Ops.IF}
-    WRITE = frozenset({Ops.STORE, Ops.ATOMIC, Ops.BARRIER, Ops.ASSERT})
+    CUSTOM = frozenset({Ops.CUSTOM, Ops.CUSTOM_WRITE})
+    """A backend's own text, which may read every version among its sources."""
+    WRITE = frozenset({Ops.STORE, Ops.ATOMIC, Ops.BARRIER, Ops.ASSERT, Ops.CUSTOM_WRITE})
     """Loop-level ops that replace the memory version in their first source."""

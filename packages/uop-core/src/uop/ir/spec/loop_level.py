@@ -180,6 +180,7 @@ _FORMS = {
     ),
     Ops.MMA: Form(VALUE, (VALUE,) * 3, arg=(MatrixShape,), rules=(_matrices,)),
     Ops.CUSTOM: Form(VALUE, more=_CARRIED, arg=(str,)),
+    Ops.CUSTOM_WRITE: Form(VERSION, (VERSION,), _CARRIED, arg=(str,), rules=(keeps_dtype,)),
 }
 
 LOOP_LEVEL = Level(

@@ -14,7 +14,7 @@ from uop.ir.node import UOp, users_of
 from uop.ir.ops import Group, Ops
 from uop.ir.spec.forms import Findings, show
 
-_CONCURRENT = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD, AxisKind.SUBGROUP})
+_CONCURRENT = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.SUBGROUP})
 
 
 def carries_fit_kinds(nodes: Sequence[UOp]) -> Findings:
@@ -33,6 +33,15 @@ def carries_fit_kinds(nodes: Sequence[UOp]) -> Findings:
 
 def broken_reductions(nodes: Sequence[UOp]) -> list[tuple[UOp, UOp]]:
     """Each loop that is not `ORDERED`, with each value that it carries and is no reduction."""
+    return [(node, carry) for node, carry, ops in _carried_values(nodes) if ops is None]
+
+
+def reduction_ops(nodes: Sequence[UOp]) -> dict[UOp, Ops]:
+    """The op of each carry that is a reduction, unless it has been folded away."""
+    return {carry: op for _, carry, ops in _carried_values(nodes) for op in ops or ()}
+
+
+def _carried_values(nodes: Sequence[UOp]) -> list[tuple[UOp, UOp, set[Ops] | None]]:
     closers = {node.src[0]: node for node in nodes if node.op in Group.LOOP}
     carried = [
         (node, carry)
@@ -41,19 +50,22 @@ def broken_reductions(nodes: Sequence[UOp]) -> list[tuple[UOp, UOp]]:
         if not carry.dtype.is_memory
     ]
     users = users_of(nodes) if carried else {}
-    return [(node, carry) for node, carry in carried if not _is_reduction(carry, users, closers)]
+    return [(node, carry, _steps(carry, users, closers)) for node, carry in carried]
 
 
 def _is_reordered(node: UOp) -> bool:
     return node.op is Ops.FOR and node.src[0].arg.kind is not AxisKind.ORDERED
 
 
-def _is_reduction(carry: UOp, users: Mapping[UOp, list[UOp]], closers: Mapping[UOp, UOp]) -> bool:
+def _steps(
+    carry: UOp, users: Mapping[UOp, list[UOp]], closers: Mapping[UOp, UOp]
+) -> set[Ops] | None:
+    """The one op of a reduction's steps, if it has any. `None` if the carry is no reduction."""
     scope = carry.src[0]
     update = Loop.of(closers[scope]).updates[carry.arg]
     if update is carry or (scope not in update.scopes and len(users[carry]) == 1):
-        return True  # What is left of a reduction by its identity, or by an absorbing element.
-    ops: set[Ops | None] = set()
+        return set()  # What is left of a reduction by its identity, or by an absorbing element.
+    ops: set[Ops] = set()
     entered, partial = [carry], carry
     while entered:
         closer = closers[entered[-1].src[0]]
@@ -61,23 +73,23 @@ def _is_reduction(carry: UOp, users: Mapping[UOp, list[UOp]], closers: Mapping[U
         if partial is entered[-1]:
             uses.remove(closer)  # A loop lists its carries.
         if len(uses) != 1:
-            return False
+            return None
         if uses[0] is closer:
             slot = entered.pop().arg
             if Loop.of(closer).updates[slot] is not partial:
-                return False
+                return None
             partial = UOp(Ops.RESULT, partial.dtype, (closer,), slot)
             if entered and partial not in users:
-                return False
+                return None
         elif uses[0].op is Ops.CARRY:
             partial = uses[0]
             entered.append(partial)
         else:
-            ops.add(_step(partial, uses[0]))
-            partial = uses[0]
-            if None in ops or len(ops) > 1:
-                return False
-    return True
+            op = _step(partial, uses[0])
+            if op is None or ops - {op}:
+                return None
+            ops, partial = {op}, uses[0]
+    return ops
 
 
 def _step(partial: UOp, user: UOp) -> Ops | None:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from uop.ir.loops import Branch, Loop, memories_of
+from uop.ir.loops import Branch, Loop, memories_of, versions_read
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.spec.forms import Findings, show
@@ -51,10 +51,8 @@ def versions_form_chains(nodes: Sequence[UOp]) -> Findings:
     for node in nodes:
         if node.dtype.is_memory:
             plain[node] = plain[node.src[0]] if node.op is Ops.AFTER else node
-        if node.op is Ops.LOAD or node.op is Ops.CUSTOM:
-            for source in node.src:
-                if source.dtype.is_memory:
-                    loads[plain[source]].append(node)
+        for source in versions_read(node):
+            loads[plain[source]].append(node)
         for replaced, scopes in _replaced_by(node):
             version = plain[replaced]
             for scope in scopes - version.scopes:

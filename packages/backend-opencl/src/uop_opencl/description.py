@@ -1,0 +1,88 @@
+"""What the passes are told about an OpenCL device, and what its compiler is told."""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.ir import Group, Ops, Stage
+from uop.runtime.description import Description, Grid
+from uop_codegen.cstyle import EXCHANGE_BYTES
+
+_BITWISE = {Ops.NOT, Ops.AND, Ops.OR, Ops.XOR}
+_ARITHMETIC = {Ops.NEG, Ops.ABS, Ops.ADD, Ops.SUB, Ops.MUL, Ops.MAX, Ops.MIN} | Group.COMPARISON
+_INTEGER_OPS = _ARITHMETIC | _BITWISE | Group.DIVISION | {Ops.MULHI, Ops.SHL, Ops.SHR}
+# OpenCL allows its exp, log, sin and the rest more error than uop does, so they are decomposed.
+_FLOAT_OPS = _ARITHMETIC | Group.ROUNDING | {Ops.DIV, Ops.SQRT}
+
+_THREADS = 256
+"""Every GPU runs groups of this size even if they need many registers."""
+_GPU_LOCAL_MEMORY = 48 << 10
+_SCALAR_BYTES = 256
+"""Of a kernel's parameters, the part that is kept for scalars and scratch."""
+
+
+def is_gpu(device: cl.Device) -> bool:
+    return not device.type & cl.device_type.CPU or bool(device.type & cl.device_type.GPU)
+
+
+def describe(device: cl.Device, *, as_gpu: bool) -> Description:
+    floats = {dtypes.float32: device.single_fp_config}
+    if "cl_khr_fp64" in device.extensions.split():
+        floats[dtypes.float64] = device.double_fp_config
+    parts = (device.platform.version, device.name, device.driver_version)
+    local_memory = (
+        min(device.local_mem_size, _GPU_LOCAL_MEMORY) if as_gpu else device.local_mem_size
+    )
+    vector_bytes = 16 if as_gpu else 4 * device.native_vector_width_float
+    return Description(
+        target=", ".join(part.strip() for part in parts),
+        accepts=Stage.LOOPS,
+        dtypes=frozenset(
+            {dtypes.bool_, *dtypes.INTEGERS, dtypes.float16, dtypes.bfloat16, *floats}
+        ),
+        native=_native_ops(floats),
+        vector_bytes=vector_bytes,
+        vector_registers=32 if as_gpu or vector_bytes == 64 else 16,
+        # OpenCL names only the last level. A CPU's local memory is about its second.
+        caches=(32 << 10, device.local_mem_size, device.global_mem_cache_size),
+        local_memory=max(local_memory - EXCHANGE_BYTES, 0),
+        max_buffers=(device.max_parameter_size - _SCALAR_BYTES) // 16,
+        phases=True,
+        grid=Grid(
+            threads=min(device.max_work_group_size, device.max_work_item_sizes[0], _THREADS),
+            groups=(1 << 31) // _THREADS - 1,
+            units=device.max_compute_units,
+            lockstep=as_gpu,
+            atomics=_native_atomics(device),
+        ),
+    )
+
+
+def _native_ops(floats: dict[DType, int]) -> frozenset[tuple[Ops, DType]]:
+    ops = {
+        dtypes.bool_: _BITWISE | {Ops.EQ, Ops.NE},
+        **dict.fromkeys((*dtypes.INTEGERS, dtypes.index), _INTEGER_OPS),
+    }
+    for dtype, config in floats.items():
+        # The decomposed remainder is fast only with a fused multiply-add.
+        ops[dtype] = _FLOAT_OPS | {Ops.MULADD if config & cl.device_fp_config.FMA else Ops.REM}
+    native = {(op, dtype) for dtype in ops for op in (*ops[dtype], Ops.CAST)}
+    halves = (dtypes.float16, dtypes.bfloat16)
+    native |= {(op, dtype) for dtype in (*ops, *halves) for op in (Ops.WHERE, Ops.BITCAST)}
+    return frozenset(native | {(Ops.CAST, dtypes.float16)})
+
+
+def _native_atomics(device: cl.Device) -> frozenset[tuple[Ops, DType]]:
+    integers = [dtypes.int32, dtypes.uint32]
+    if {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= {
+        *device.extensions.split()
+    }:
+        integers += [dtypes.int64, dtypes.uint64]
+    return frozenset((op, dtype) for op in Group.REDUCTION - {Ops.MUL} for dtype in integers)
+
+
+def compiler_options(device: cl.Device) -> list[str]:
+    rounds = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds)]

@@ -1,0 +1,20 @@
+"""Bytes on an OpenCL device: a part of a pooled buffer."""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+from uop.runtime.device import Memory
+from uop.runtime.pool import Lease
+
+
+class OpenClMemory(Memory):
+    __slots__ = ("buffer", "lease", "nbytes", "offset")
+
+    def __init__(self, lease: Lease[cl.Buffer], offset: int, nbytes: int) -> None:
+        self.lease, self.buffer, self.offset, self.nbytes = lease, lease.block, offset, nbytes
+
+    def view(self, offset: int, nbytes: int) -> OpenClMemory:
+        if offset < 0 or nbytes < 0 or offset + nbytes > self.nbytes:
+            raise ValueError(f"{nbytes} bytes at {offset} are not within {self.nbytes} bytes")
+        return OpenClMemory(self.lease, self.offset + offset, nbytes)

@@ -1,0 +1,52 @@
+"""Finds the devices of every OpenCL platform, and numbers them."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import pyopencl as cl
+
+from uop.errors import DeviceError
+from uop.runtime.pool import ForkGuard
+
+
+@cache
+def driver_guard() -> ForkGuard:
+    """One for all devices, since listing the platforms starts every driver."""
+    return ForkGuard("opencl")
+
+
+def find_device(index: int) -> cl.Device:
+    """GPUs come first, then accelerators, then CPUs. Each kind is in the driver's order."""
+    driver_guard().check()
+    devices = sorted(_all_devices(), key=_rank)
+    if not devices:
+        raise DeviceError(
+            "opencl found no platform with a usable device. Install your GPU's OpenCL driver, or "
+            "PoCL to run on the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd)."
+        )
+    if not 0 <= index < len(devices):
+        choices = "; ".join(
+            f"opencl:{number} is {device.name.strip()} on {device.platform.name.strip()}"
+            for number, device in enumerate(devices)
+        )
+        raise DeviceError(f"there is no opencl:{index}. Choose from: {choices}.")
+    return devices[index]
+
+
+def _all_devices() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # The loader reports having no platform as an error.
+        return []
+    devices = []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:  # A driver whose hardware is absent must not hide the others.
+            continue
+    return [device for device in devices if device.available and device.compiler_available]
+
+
+def _rank(device: cl.Device) -> tuple[bool, bool]:
+    return not device.type & cl.device_type.GPU, not device.type & cl.device_type.ACCELERATOR

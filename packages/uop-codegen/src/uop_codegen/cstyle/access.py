@@ -1,0 +1,196 @@
+"""Loads and stores: scalars, vectors of neighbours, gathers and scatters, each behind its gate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import reduce
+from typing import NamedTuple
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.ir import Ops, UOp
+from uop.ir.args import Space
+from uop_codegen.cstyle.code import Code
+from uop_codegen.cstyle.expressions import Expr, Level, Value, in_c, in_memory, infix, opaque
+
+ALIGNMENT = 64
+"""In elements, the most that it is useful to know a position to be a multiple of."""
+
+
+class Array(NamedTuple):
+    name: str
+    dtype: DType
+    """That of its elements in uop."""
+    space: Space
+    """`REGISTER` is any array that is private to a thread."""
+
+    def at(self, position: Expr) -> Expr:
+        return opaque(f"{self.name}[{position.text}]", in_memory(self.dtype))
+
+    def pointer(self, position: Expr) -> str:
+        return f"{self.name} + {position.within(Level.PRODUCT)}"
+
+
+class Access(NamedTuple):
+    array: Array
+    position: Value
+    gate: Value
+    lanes: int
+    multiple: int
+    """A scalar position is a multiple of this."""
+
+
+def multiples_of(nodes: Sequence[UOp]) -> dict[UOp, int]:
+    """For each scalar index, a power of two that divides it."""
+    found: dict[UOp, int] = {}
+    for node in nodes:
+        if node.dtype is not dtypes.index:
+            continue
+        sources, multiple = [found[x] for x in node.src if x in found], 1
+        if node.op is Ops.CONST:
+            multiple = node.arg & -node.arg or ALIGNMENT
+        elif node.op is Ops.MUL:
+            multiple = sources[0] * sources[1]
+        elif node.op is Ops.AND:
+            multiple = max(sources)
+        elif node.op is Ops.AFTER:
+            multiple = sources[0]
+        elif node.op in (Ops.ADD, Ops.SUB, Ops.NEG, Ops.MAX, Ops.MIN, Ops.WHERE):
+            multiple = min(sources)
+        found[node] = min(multiple, ALIGNMENT)
+    return found
+
+
+def load(code: Code, access: Access) -> Value:
+    """Variables that hold what a `LOAD` reads."""
+    array, gate = access.array, access.gate[0]
+    dtype, hint = in_c(array.dtype), f"{array.name}_"
+    if access.lanes == 1:
+        element = code.cast(array.at(access.position[0]), dtype)
+        if not gate.constant:
+            element = code.select(gate, element, code.literal(0, dtype))
+        return (code.declare(element, hint),)
+    access = _shared(code, access)
+    if _is_open(access):
+        return tuple(code.declare(piece, hint) for piece in _read(code, access))
+
+    width = code.width(access.lanes)
+    zero = code.literal(0, dtype.vec(width))
+    value = tuple(code.declare(zero, hint) for _ in range(access.lanes // width))
+    for part in _gated_parts(code, access):
+        pieces = _read(code, part)
+        for variable, piece in zip(value, pieces, strict=True):
+            code.line(f"{variable.text} = {piece.text};")
+    return value
+
+
+def store(code: Code, access: Access, value: Value) -> None:
+    array = access.array
+    value = tuple(code.cast(piece, in_memory(array.dtype)) for piece in value)
+    if access.lanes == 1:
+        _assign(code, array.at(access.position[0]), value[0], access.gate[0])
+        return
+    access = _shared(code, access)
+    if _is_masked(access):
+        value = tuple(map(code.share, value))
+    for part in _gated_parts(code, access):
+        width = _width(code, part)
+        if width == 1:
+            for (position, gate), lane in zip(_lanes(code, part), code.scalars(value), strict=True):
+                _assign(code, array.at(position), lane, gate)
+            continue
+        for number, piece in enumerate(code.pieces(value, width)):
+            pointer = array.pointer(_offset(code, part.position[0], number * width))
+            aligned = part.multiple % width == 0
+            text = code.dialect.store_vector(
+                pointer, piece.text, piece.dtype, array.space, aligned=aligned
+            )
+            code.line(text + ";")
+
+
+def _assign(code: Code, element: Expr, x: Expr, gate: Expr) -> None:
+    guard = "" if gate.constant else f"if ({gate.text}) "
+    code.line(f"{guard}{element.text} = {x.text};")
+
+
+def _read(code: Code, access: Access) -> Value:
+    array, width = access.array, _width(code, access)
+    stored = in_memory(array.dtype).vec(width)
+    if width == 1:
+        zero = code.literal(0, stored)
+        pieces = [
+            array.at(position) if gate.constant else code.select(gate, array.at(position), zero)
+            for position, gate in _lanes(code, access)
+        ]
+    else:
+        aligned = access.multiple % width == 0
+        starts = [_offset(code, access.position[0], n) for n in range(0, access.lanes, width)]
+        pieces = [
+            opaque(code.dialect.load_vector(pointer, stored, array.space, aligned=aligned), stored)
+            for pointer in map(array.pointer, starts)
+        ]
+    return tuple(code.cast(piece, in_c(array.dtype)) for piece in code.pieces(pieces))
+
+
+def _shared(code: Code, access: Access) -> Access:
+    position = tuple(code.share(piece, "at") for piece in access.position)
+    return access._replace(position=position, gate=tuple(code.share(x, "is") for x in access.gate))
+
+
+def _is_open(access: Access) -> bool:
+    return all(piece.constant for piece in access.gate)
+
+
+def _is_vector(value: Value) -> bool:
+    return len(value) > 1 or value[0].dtype.lanes > 1
+
+
+def _is_masked(access: Access) -> bool:
+    return _is_vector(access.gate) and not _is_open(access)
+
+
+def _gated_parts(code: Code, access: Access) -> Iterator[Access]:
+    """The access as each branch that it needs sees it, while that branch is being written.
+
+    Most masks are for tails, and so are full. A full one takes a branch that tests no lane.
+    """
+    opened = access._replace(gate=(code.literal(True, dtypes.bool_),))
+    if not _is_masked(access):
+        guard: AbstractContextManager[None] = nullcontext()
+        with guard if _is_open(access) else code.block(f"if ({access.gate[0].text})"):
+            yield opened
+    elif _width(code, opened) == 1:
+        yield access
+    else:
+        if access.gate[0].dtype.lanes == 1:
+            full = " && ".join(x.text for x in access.gate)
+        else:
+            full = code.dialect.all_lanes(reduce(lambda a, b: infix(a, "&", b), access.gate).text)
+        with code.block(f"if ({full})"):
+            yield opened
+        with code.block("else"):
+            yield access
+
+
+def _width(code: Code, access: Access) -> int:
+    if _is_vector(access.position) or _is_masked(access):
+        return 1
+    if access.array.space is Space.REGISTER and not code.dialect.vector_widths:
+        return 1  # Its address is never taken, so that it can stay in registers.
+    dtype = in_memory(access.array.dtype).vec(access.lanes)
+    return code.dialect.access_width(dtype, access.multiple)
+
+
+def _lanes(code: Code, access: Access) -> Iterator[tuple[Expr, Expr]]:
+    """Each lane's position and gate."""
+    positions, gates = code.scalars(access.position), code.scalars(access.gate)
+    if len(positions) == 1:
+        positions = [_offset(code, positions[0], lane) for lane in range(access.lanes)]
+    return zip(positions, gates * (access.lanes // len(gates)), strict=True)
+
+
+def _offset(code: Code, position: Expr, count: int) -> Expr:
+    if position.constant is not None:
+        return code.literal(position.constant + count, position.dtype)
+    return infix(position, "+", code.literal(count, position.dtype)) if count else position
