@@ -16,6 +16,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import CompileError
 from uop.ir import Dim, Fault, Math, Signature, UOp, loops, tensors
+from uop.runtime.collector import collector_paused
 from uop_kernel.captures import Captures
 from uop_kernel.definition import Definition
 from uop_kernel.library.printing import LOG_WORDS
@@ -90,6 +91,7 @@ class Program:
         return frozenset(position for position, buffer in pairs if buffer.is_written)
 
 
+@collector_paused()
 def translate(
     definition: Definition, kinds: Sequence[Kind], sizes: Mapping[Measure, int], math: str
 ) -> Program:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from uop.ir import AxisKind, Dim, Group, Ops, UOp
+from uop.ir import AxisKind, Dim, Group, Ops, UOp, simplify
 from uop.ir.loops import TRUE, new_range
 from uop.ir.shapes import as_dims
 from uop.ir.tensors import unshaped
@@ -228,7 +228,7 @@ class _Fuser:
         wanted: list[Access | None] = [access] * len(operands_of(node))
         if node.op in Group.MOVEMENT:
             at, inside = self.indexer.move(node, access.at)
-            gate = access.gate if inside is TRUE else self.indexer.simplify(access.gate & inside)
+            gate = access.gate if inside is TRUE else simplify(access.gate & inside)
             wanted = [Access(nest, at, gate)]
         elif node.op is Ops.REDUCE:
             ranges, at = self._reduction_ranges(node, access)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Allocation, Group, Ops, UOp, loops, tensors
-from uop.ir.algebra import simplify_under
+from uop.ir.algebra import simplify, simplify_under
 from uop.ir.loops import TRUE
 from uop.ir.node import as_node
 from uop.ir.tensors import unshaped
@@ -146,7 +146,7 @@ class _Builder:
         ]
         if node.op in Group.UPDATE:
             position, value = operands[1:]
-            self._write(node, access, self.indexer.simplify(position), value)
+            self._write(node, access, simplify(position), value)
             return
         value = self.elements[node, access] = self._element(node, access, evaluation, operands)
         if node in self.fusion.written:
@@ -181,5 +181,5 @@ class _Builder:
         gate = access.gate
         for view in views:
             at, inside = self.indexer.move(view, at)
-            gate = self.indexer.simplify(gate & inside)
+            gate = simplify(gate & inside)
         return self._read(whole, access, self.indexer.ravel(at, whole.shape), gate)

@@ -25,7 +25,6 @@ class Indexer:
     """Index arithmetic in canonical form, so that equal indices are the same nodes."""
 
     def __init__(self) -> None:
-        self._simplified: dict[UOp, UOp] = {}
         self._depths: dict[UOp, int] = {}
 
     def division_depth(self, index: UOp) -> int:
@@ -36,14 +35,11 @@ class Indexer:
             depths[node] = below + (node.op in Group.DIVISION)
         return depths[index]
 
-    def simplify(self, node: UOp) -> UOp:
-        return simplify(node, self._simplified)
-
     def ravel(self, at: Sequence[UOp], shape: Sequence[Dim]) -> UOp:
         position = ZERO
         for coordinate, size in zip(at, shape, strict=True):
             position = coordinate if position is ZERO else position * size + coordinate
-        return self.simplify(position)
+        return simplify(position)
 
     def unravel(self, position: UOp, shape: Sequence[Dim]) -> Index:
         at = []
@@ -51,7 +47,7 @@ class Indexer:
             quotient = position // tensors.product(shape[axis + 1 :])
             outermost = all(outer == 1 for outer in shape[:axis])
             at.append(ZERO if size == 1 else quotient if outermost else quotient % size)
-        return tuple(map(self.simplify, at))
+        return tuple(map(simplify, at))
 
     def move(self, node: UOp, at: Index) -> Moved:
         """Where in its source a movement op finds the element `at`."""
@@ -72,7 +68,7 @@ class Indexer:
         else:
             parts = zip(at, node.arg, offsets_of(node), strict=True)
             moved = [i * step + offset for i, step, offset in parts]
-        return Moved(tuple(map(self.simplify, moved)))
+        return Moved(tuple(map(simplify, moved)))
 
     def _reshape(self, at: Index, shape: Sequence[Dim], source: Sequence[Dim]) -> Index:
         """Axes that both shapes have at either end pass through, with no division."""
@@ -93,11 +89,11 @@ class Indexer:
         for i, offset, size, padded in zip(
             at, offsets_of(node), node.src[0].shape, node.shape, strict=True
         ):
-            shifted = i if size == padded else self.simplify(i - offset)
+            shifted = i if size == padded else simplify(i - offset)
             if size != padded:
                 inside = inside & (shifted >= 0) & (shifted < size)
             moved.append(ZERO if size == 1 else shifted)
-        return Moved(tuple(moved), self.simplify(inside))
+        return Moved(tuple(moved), simplify(inside))
 
 
 def is_within(at: Index, shape: Sequence[Dim]) -> bool:

@@ -89,13 +89,11 @@ def prepare(graph: UOp) -> Prepared:
 
 
 def _with_simple_sizes(graph: UOp) -> UOp:
-    done: dict[UOp, UOp] = {}
-
     def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
         if node.op not in Group.MOVEMENT and node.op not in (Ops.BUFFER, Ops.IOTA):
             return None
         data = src[:1] if node.op in Group.MOVEMENT else ()
-        sizes = [x if x.op is Ops.CONST else simplify(x, done) for x in src[len(data) :]]
+        sizes = [x if x.op is Ops.CONST else simplify(x) for x in src[len(data) :]]
         return node.replace(src=(*data, *sizes))
 
     return transform(graph, rebuild)

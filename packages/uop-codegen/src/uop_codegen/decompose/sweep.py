@@ -12,20 +12,21 @@ from typing import TYPE_CHECKING
 from uop.dtypes import DType, float32
 from uop.ir import AxisKind, Group, Math, Ops, UOp, transform
 from uop.ir.loops import Loop
-from uop_codegen.decompose import exponential, halves, integers, logarithm, rounding, trigonometry
+from uop.plugins import PassContext, lazy
+from uop_codegen.decompose import halves, integers, rounding
 from uop_codegen.decompose.floats import Format, bits_of, magnitude
 
 if TYPE_CHECKING:
-    from uop.plugins import PassContext
+    from uop_codegen.decompose.trigonometry import Angle
 
 _FLOAT_BUILDERS: dict[Ops, Callable[..., UOp]] = {
-    Ops.EXP: exponential.exp,
-    Ops.EXP2: exponential.exp2,
-    Ops.TANH: exponential.tanh,
-    Ops.ERF: exponential.erf,
-    Ops.LOG: logarithm.log,
-    Ops.LOG2: logarithm.log2,
-    Ops.POW: logarithm.power,
+    Ops.EXP: lazy("uop_codegen.decompose.exponential:exp"),
+    Ops.EXP2: lazy("uop_codegen.decompose.exponential:exp2"),
+    Ops.TANH: lazy("uop_codegen.decompose.exponential:tanh"),
+    Ops.ERF: lazy("uop_codegen.decompose.exponential:erf"),
+    Ops.LOG: lazy("uop_codegen.decompose.logarithm:log"),
+    Ops.LOG2: lazy("uop_codegen.decompose.logarithm:log2"),
+    Ops.POW: lazy("uop_codegen.decompose.logarithm:power"),
     Ops.REM: rounding.remainder,
     Ops.MULADD: Format.muladd,
 }
@@ -49,7 +50,7 @@ def lacks(context: PassContext, op: Ops, dtype: DType) -> bool:
 class _Sweep:
     def __init__(self, graph: UOp, context: PassContext) -> None:
         self.context = context
-        self.angles: dict[tuple[UOp, bool], trigonometry.Angle] = {}
+        self.angles: dict[tuple[UOp, bool], Angle] = {}
         self.accumulators = self._half_accumulators(graph)
         self.unrounded: dict[UOp, UOp] = {}
         """The float32 value of each half accumulator."""
@@ -150,6 +151,8 @@ class _Sweep:
         return _FLOAT_BUILDERS[op](f, *src) if op in _FLOAT_BUILDERS else None
 
     def _trigonometric(self, f: Format, node: UOp, x: UOp) -> UOp:
+        from uop_codegen.decompose import trigonometry  # noqa: PLC0415 - most kernels have none
+
         # Bounds are read from the old source, since a decomposed one has lost them.
         low, high = node.src[0].bounds
         small = max(-low, high) <= trigonometry.short_limit(f)

@@ -16,8 +16,7 @@ class Draft:
     def __init__(self, kernel: UOp, device: Description) -> None:
         self.device = device
         self.steps: list[Step] = []
-        self._simplified: dict[UOp, UOp] = {}
-        self.kernel = simplify(kernel, self._simplified)
+        self.kernel = simplify(kernel)
         self._nests: dict[int, Nest] | None = None
         named = [node.arg.id for node in kernel.toposort() if node.op in (Ops.RANGE, Ops.ALLOC)]
         self._next_id: int = max(named, default=-1) + 1
@@ -29,7 +28,7 @@ class Draft:
         return self._nests
 
     def preview(self, step: Step) -> UOp:
-        return simplify(step.apply(self.kernel), self._simplified)
+        return simplify(step.apply(self.kernel))
 
     def apply(self, step: Step) -> None:
         self.kernel, self._nests = self.preview(step), None

@@ -22,6 +22,8 @@ from uop.ir.shapes import SHAPE_RULES
 
 _KEEP: Any = object()
 _NO_SCOPES: frozenset[UOp] = frozenset()
+_CLOSING = Group.LOOP | {Ops.REDUCE, Ops.STAGE, Ops.IF}
+_SINK = Ops.SINK
 
 
 class _Entry(weakref.ref["UOp"]):
@@ -45,7 +47,7 @@ class UOp(Operators):
 
     __slots__ = (
         *("op", "dtype", "src", "arg", "tag", "shape", "origin", "payload"),
-        *("_bounds", "_scopes", "__weakref__"),
+        *("simplest", "_bounds", "_scopes", "_below", "__weakref__"),
     )
     __array_ufunc__ = None
 
@@ -60,6 +62,9 @@ class UOp(Operators):
     """The user's line. It is no part of the identity, and rewrites carry it along."""
     payload: Any
     """What the runtime keeps for as long as the node lives. It is no part of the identity."""
+    simplest: UOp | bool
+    """What `simplify` has found it to be: `True` for the node itself, and `False` if unknown."""
+    _below: list[UOp] | None
     _bounds: Bounds | None
     _scopes: frozenset[UOp] | None
 
@@ -73,7 +78,8 @@ class UOp(Operators):
             return node
         node = object.__new__(cls)
         node.op, node.dtype, node.src, node.arg, node.tag = op, dtype, src, arg, tag
-        node.origin = node.payload = node._bounds = node._scopes = None
+        node.origin = node.payload = node._bounds = node._scopes = node._below = None
+        node.simplest = False
         rule = SHAPE_RULES.get(op)
         node.shape = rule(node) if rule else ()
         entry = _Entry(node, _forget)
@@ -128,8 +134,8 @@ class UOp(Operators):
     ) -> UOp:
         """This node with some fields changed."""
         node = UOp(
-            op or self.op,
-            dtype or self.dtype,
+            self.op if op is None else op,
+            self.dtype if dtype is None else dtype,
             self.src if src is None else tuple(src),
             self.arg if arg is _KEEP else arg,
             self.tag if tag is _KEEP else tag,
@@ -172,7 +178,7 @@ class UOp(Operators):
     def bounds(self) -> Bounds:
         """Inclusive limits of every element. A float may also be NaN."""
         if self._bounds is None:
-            for node in self.toposort(lambda node: node._bounds is None):
+            for node in self._sorted(lambda node: node._bounds is None):
                 node._bounds = derive_bounds(node)
         assert self._bounds is not None
         return self._bounds
@@ -181,7 +187,7 @@ class UOp(Operators):
     def scopes(self) -> frozenset[UOp]:
         """The ranges and scopes that this node depends on and does not close."""
         if self._scopes is None:
-            for node in self.toposort(lambda node: node._scopes is None):
+            for node in self._sorted(lambda node: node._scopes is None):
                 node._scopes = node._derive_scopes()
         assert self._scopes is not None
         return self._scopes
@@ -190,19 +196,20 @@ class UOp(Operators):
     def closes(self) -> tuple[UOp, ...]:
         """The ranges and scopes that end at this node, outermost first."""
         op = self.op
+        if op not in _CLOSING:
+            return ()
         if op is Ops.REDUCE:
             return self.src[1:]
         if op is Ops.STAGE:
             return self.src[3:]
-        if op is Ops.IF:
-            return self.src[1:3]
-        return self.src[:1] if op in Group.LOOP else ()
+        return self.src[1:3] if op is Ops.IF else self.src[:1]
 
     def _derive_scopes(self) -> frozenset[UOp]:
         scopes = _NO_SCOPES
         for source in self.src:
-            if not source.scopes <= scopes:
-                scopes = scopes | source.scopes if scopes else source.scopes
+            more = source._scopes
+            if more and not more <= scopes:
+                scopes = scopes | more if scopes else more
         if self.op in Group.SCOPE:
             return scopes | {self}
         closed = self.closes
@@ -210,8 +217,15 @@ class UOp(Operators):
 
     def toposort(self, enter: Callable[[UOp], bool] | None = None) -> list[UOp]:
         """Every node, after its sources. Nodes that fail `enter` are left out and not entered."""
-        if enter is not None and not enter(self):
-            return []
+        if enter is not None:
+            return self._sorted(enter) if enter(self) else []
+        if self.op is not _SINK:
+            return self._sorted(None)
+        if self._below is None:  # Pass after pass sorts a root that the last one left as it was.
+            self._below = self._sorted(None)[:-1]
+        return [*self._below, self]
+
+    def _sorted(self, enter: Callable[[UOp], bool] | None) -> list[UOp]:
         order: list[UOp] = []
         seen = {self}
         stack = [(self, iter(self.src))]

@@ -18,6 +18,9 @@ from uop.ir.ops import Group, Ops
 ANY: Any = object()
 RuleFunction = TypeVar("RuleFunction", bound=Callable[..., "UOp | None"])
 
+TRIES_BEFORE_COMPILING = 100
+"""Compiling a rule costs about as much as this many slow tests, and most rules never match."""
+
 
 class UPat(Operators):
     """Matches nodes by op, element type, sources and argument. What is not given matches anything.
@@ -62,6 +65,16 @@ class UPat(Operators):
     def where(self, yes: UPat | Scalar, no: UPat | Scalar) -> UPat:
         return self.apply(Ops.WHERE, self, yes, no)
 
+    def _may_match(self, node: UOp) -> bool:
+        """False if the ops or the types rule a match out, in whatever order the sources come."""
+        if self.ops is not None and node.op not in self.ops:
+            return False
+        if self.dtypes is not None and node.dtype.scalar not in self.dtypes:
+            return False
+        if self.arg is not ANY and node.arg != self.arg:
+            return False
+        return all(any(map(part._may_match, node.src)) for part in self.src or ())
+
     def _placements(self, path: str) -> Iterator[list[tuple[str, UPat]]]:
         """Each way to lay the pattern over a node, as the path to each of its parts."""
         src = self.src or ()
@@ -87,9 +100,13 @@ class Rule:
     ) -> None:
         self.pattern, self.function, self.name = pattern, function, function.__name__
         self.spare = spare
+        self._tries = 0
         self.attempt: Callable[[UOp, Any], UOp | None] = self._compile_and_attempt
 
     def _compile_and_attempt(self, node: UOp, ctx: Any) -> UOp | None:
+        self._tries += 1
+        if self._tries < TRIES_BEFORE_COMPILING and not self.pattern._may_match(node):
+            return None
         values: dict[str, Any] = {"function": self.function}
         lines = ["def attempt(node, ctx):"]
         for placement in self.pattern._placements("node"):

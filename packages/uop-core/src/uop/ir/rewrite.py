@@ -20,11 +20,13 @@ def graph_rewrite(
     *,
     top_down: bool = False,
     done: dict[UOp, UOp] | None = None,
+    known: Callable[[UOp], UOp | None] | None = None,
 ) -> UOp:
     """Apply rules until none matches.
 
     Bottom-up, a rule sees a node whose sources are already rewritten. Top-down, it also sees the
-    node before they are. `done` keeps results between calls with the same rules and context.
+    node before they are. `done` keeps results between calls with the same rules and context,
+    and `known` gives any that are kept elsewhere.
     """
     done = {} if done is None else done
     # A node, the replacement whose result will be its own, and the rule that gave it, if one did.
@@ -47,6 +49,9 @@ def graph_rewrite(
             continue
         found = None
         if node not in entered:
+            if known is not None and (result := known(node)) is not None:
+                done[node] = result
+                continue
             entered.add(node)
             found = rules.match(node, ctx) if top_down else None
             if found is None:
@@ -92,22 +97,27 @@ def transform(root: UOp, rebuild: Callable[[UOp, tuple[UOp, ...]], UOp | None]) 
 
     Results are not visited again, and `None` keeps the node with its new sources.
     """
-    done: dict[UOp, UOp] = {}
+    changed: dict[UOp, UOp] = {}
     for node in root.toposort():
-        src = tuple([done[source] for source in node.src])
+        src = node.src
+        if not changed.keys().isdisjoint(src):
+            src = tuple(map(changed.get, src, src))
         new = rebuild(node, src)
         if new is None:
-            new = node if src == node.src else node.replace(src=src)
+            if src is node.src:
+                continue
+            new = node.replace(src=src)
         elif new.origin is None:
             new.origin = node.origin
-        done[node] = new
-    return done[root]
+        if new is not node:
+            changed[node] = new
+    return changed.get(root, root)
 
 
 def substitute(root: UOp, replacements: Mapping[UOp, UOp]) -> UOp:
     """Replace nodes all at once. The replacements themselves are left as they are."""
-    done = dict(replacements)
+    changed = dict(replacements)
     for node in root.toposort(lambda node: node not in replacements):
-        src = tuple([done[source] for source in node.src])
-        done[node] = node if src == node.src else node.replace(src=src)
-    return done[root]
+        if not changed.keys().isdisjoint(node.src):
+            changed[node] = node.replace(src=map(changed.get, node.src, node.src))
+    return changed.get(root, root)

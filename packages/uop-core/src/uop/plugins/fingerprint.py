@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 
@@ -22,7 +23,7 @@ def fingerprint_of(plugins: Iterable[Plugin]) -> str:
             # No file describes an object that was made at run time, so it matches nothing else.
             digest.update(os.urandom(16))
         else:
-            digest.update(plugin.name.encode())
+            digest.update(plugin.module.encode())
             packages.update(name.partition(".")[0] for name in (plugin.module, *_modules(plugin)))
     for package in sorted(packages):
         digest.update(repr(sorted(_stamps(package))).encode())
@@ -48,11 +49,12 @@ def _stamps(package: str) -> Iterator[tuple[str, int, int]]:
     while pending:
         path = pending.pop()
         try:
-            if os.path.isdir(path):
-                names = (name for name in os.listdir(path) if name != "__pycache__")
-                pending.extend(os.path.join(path, name) for name in names)
+            status = os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
+                pending += [
+                    path + os.sep + name for name in os.listdir(path) if name != "__pycache__"
+                ]
             else:
-                status = os.stat(path)
                 yield path, status.st_size, status.st_mtime_ns
         except OSError:
             continue  # A dangling link, or a file that an editor has just removed.

@@ -38,8 +38,8 @@ class Index:
             for name in claims(plugin):
                 if owners.setdefault(name, plugin) is not plugin:
                     raise PluginError(
-                        f"the {kind} {name!r} is claimed by two plugins, {owners[name].name} "
-                        f"and {plugin.name}. Remove one of them."
+                        f"the {kind} {name!r} is claimed by two plugins, {owners[name].label()} "
+                        f"and {plugin.label()}. Remove one of them."
                     )
         return dict(sorted(owners.items()))
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pluggy
@@ -41,7 +42,8 @@ class Failure(NamedTuple):
 class Plugin:
     """What one plugin's hooks returned."""
 
-    name: str
+    label: Callable[[], str]
+    """Names it, for a message. That reads its distribution's metadata, which is slow."""
     module: str | None
     """The entry module, if it is an installed plugin."""
     devices: Mapping[str, Callable[[int], Device]]
@@ -58,14 +60,18 @@ def load_installed() -> tuple[tuple[Plugin, ...], tuple[Failure, ...]]:
     """The plugins of the entry-point group, by name, and those that failed."""
     plugins, failures = [], []
     for entry in sorted(entry_points(group=hookspecs.GROUP), key=lambda entry: entry.value):
-        name = f"{entry.value} ({entry.dist.name})" if entry.dist else entry.value
+        label = partial(_label, entry)
         try:
             source = entry.load()
             check_version(getattr(source, "HOOKS_VERSION", None))
-            plugins.append(read_plugin(name, source, entry.module))
+            plugins.append(read_plugin(label, source, entry.module))
         except Exception as error:  # noqa: BLE001 - a plugin may fail in any way
-            failures.append(Failure(name, error))
+            failures.append(Failure(label(), error))
     return tuple(plugins), tuple(failures)
+
+
+def _label(entry: EntryPoint) -> str:
+    return f"{entry.value} ({entry.dist.name})" if entry.dist else entry.value
 
 
 def check_version(version: object) -> None:
@@ -75,18 +81,18 @@ def check_version(version: object) -> None:
         )
 
 
-def read_plugin(name: str, source: object, module: str | None = None) -> Plugin:
+def read_plugin(label: Callable[[], str], source: object, module: str | None = None) -> Plugin:
     """Check an object's hooks against their specs, and call those that provide something."""
     manager = pluggy.PluginManager(hookspecs.GROUP)
     manager.add_hookspecs(hookspecs)
     try:
-        manager.register(source, name)
+        manager.register(source, module)
         manager.check_pending()
     except pluggy.PluginValidationError as error:
         raise PluginError(str(error)) from error
     hooks = manager.hook
     return Plugin(
-        name,
+        label,
         module,
         devices=_call_for_names(hooks.uop_devices, callable, "callables"),
         schedulers=_call_for_names(hooks.uop_schedulers, callable, "callables"),

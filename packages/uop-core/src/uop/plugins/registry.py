@@ -124,7 +124,7 @@ def _open(index: Index, kind: str, number: int) -> Device:
                 raise
             except Exception as error:
                 raise DeviceError(
-                    f"plugin {plugin.name} could not open device '{kind}:{number}': "
+                    f"plugin {plugin.label()} could not open device '{kind}:{number}': "
                     f"{type(error).__name__}: {error}"
                 ) from error
         return plugin.opened[kind, number]
@@ -213,7 +213,7 @@ def plugged(source: object) -> Iterator[None]:
     It need not state `HOOKS_VERSION`. A fault in it is raised, where an installed one is left out.
     """
     check_version(getattr(source, "HOOKS_VERSION", HOOKS_VERSION))
-    plugin = read_plugin(getattr(source, "__name__", type(source).__name__), source)
+    plugin = read_plugin(lambda: getattr(source, "__name__", type(source).__name__), source)
     with _state.lock:
         before = _index()
         during = _state.index = Index((*before.plugins, plugin), before.failures)

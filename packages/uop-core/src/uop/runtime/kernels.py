@@ -12,6 +12,7 @@ from uop.ir.evaluate import evaluate
 from uop.plugins import registry
 from uop.plugins.passes import PassContext
 from uop.runtime.cache_keys import disk_key
+from uop.runtime.collector import collector_paused
 from uop.runtime.device import Binary, Device
 from uop.runtime.disk_cache import DiskCache
 from uop.runtime.lowering import lower
@@ -51,6 +52,7 @@ def kernel_for(
     return load_kernel(device, _binaries.add(key, binary))
 
 
+@collector_paused()
 def _compile(
     call: KernelCall, device: Device, context: PassContext, variables: Mapping[str, Scalar]
 ) -> Binary:

@@ -16,6 +16,7 @@ from uop.plugins import registry
 from uop.runtime.cache_keys import code_options, disk_cache_for, disk_key
 from uop.runtime.capture import Template
 from uop.runtime.checks import Check, checks_of, dependencies_of
+from uop.runtime.collector import collector_paused
 from uop.runtime.lifting import Numbers, Pattern, generalize
 from uop.runtime.locks import ProcessLock
 from uop.runtime.memory_cache import MemoryCache
@@ -94,6 +95,7 @@ def find_program(
         return program, lifted
 
 
+@collector_paused()
 def _compile(
     template: Template,
     numbers: Numbers,

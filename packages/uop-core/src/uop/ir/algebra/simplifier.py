@@ -38,10 +38,22 @@ _TOPICS = (constants, conversions, bits, booleans, comparisons, linear, division
 RULES = sum((topic.rules for topic in _TOPICS), PatternMatcher()).sparing(has_fixed_form)
 
 
-def simplify(u: UOp, done: dict[UOp, UOp] | None = None) -> UOp:
+def _known(node: UOp) -> UOp | None:
+    simplest = node.simplest
+    return None if simplest is False else node if simplest is True else simplest
+
+
+def simplify(u: UOp, given: dict[UOp, UOp] | None = None) -> UOp:
     """A kernel, a part of one, or a 0-d expression, in canonical form.
 
     The sizes of ranges are simplified too, so a range that must stay the same node needs a size
-    that already is. `done` keeps results between calls.
+    that already is. Each node remembers its result, so only what is new is visited. `given`
+    dictates the results of some nodes instead, and is filled with those of the others.
     """
-    return graph_rewrite(u, RULES, done=done)
+    if given is not None:
+        return graph_rewrite(u, RULES, done=given)
+    done: dict[UOp, UOp] = {}
+    result = graph_rewrite(u, RULES, done=done, known=_known)
+    for node, simplest in done.items():
+        node.simplest = True if simplest is node else simplest  # A cycle would outlive its users.
+    return result
