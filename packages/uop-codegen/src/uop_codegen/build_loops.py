@@ -1,7 +1,8 @@
 """From the kernel level to the loop level: each range becomes a `FOR`.
 
 Nodes that close the same ranges in the same place share one loop nest. A reduction becomes a
-carried value, and a stage becomes a carried version of its memory.
+carried value, and a stage becomes a carried version of its memory. What is at the loop level
+already stays as it is.
 """
 
 from __future__ import annotations
@@ -15,12 +16,17 @@ from uop.ir.loops import TRUE, Loop
 from uop.ir.node import as_node
 from uop.plugins import PassContext
 
+ATOMIC = "atomic"
+"""The tag of a combining `STAGE` whose iterations may run at once and write one element."""
+
+_MERGED = frozenset({AxisKind.PARALLEL, AxisKind.GROUP})
+
 
 def build_loops(kernel: UOp, _: PassContext) -> UOp:
     nodes = kernel.toposort()
     siblings: dict[object, list[UOp]] = {}
     for node in nodes:
-        if node.closes:
+        if node.op is Ops.REDUCE or (node.op is Ops.STAGE and node.closes):
             siblings.setdefault((node.closes, node.scopes), []).append(node)
     together = {node: group for group in siblings.values() for node in group}
 
@@ -32,7 +38,7 @@ def build_loops(kernel: UOp, _: PassContext) -> UOp:
             continue
         group = together.get(node, [node])
         members = [member.replace(src=[built[s] for s in member.src]) for member in group]
-        if node.closes or node.op is Ops.STAGE:
+        if node.op is Ops.REDUCE or node.op is Ops.STAGE:
             built.update(zip(group, _build_nest(members), strict=True))
         else:
             is_read = node.op is Ops.INDEX
@@ -68,20 +74,19 @@ def _build_nest(binders: Sequence[UOp]) -> tuple[UOp, ...]:
 def _own_scopes(ranges: Sequence[UOp]) -> tuple[list[UOp], dict[UOp, UOp]]:
     """New ranges for one nest, and what each old one is in terms of them.
 
-    Leading parallel ranges become a single loop, so that all their points are tasks.
+    Leading parallel ranges become a single loop, so that all their points are tasks or groups.
     """
-    count = next(
-        (n for n, r in enumerate(ranges) if r.arg.kind is not AxisKind.PARALLEL), len(ranges)
-    )
+    count = next((n for n, r in enumerate(ranges) if r.arg.kind not in _MERGED), len(ranges))
     scopes: list[UOp] = []
     values: dict[UOp, UOp] = {}
-    if count:
+    if count > 1:
         sizes = [r.src[0] for r in ranges[:count]]
-        scopes.append(loops.new_range(simplify(as_node(tensors.product(sizes))), AxisKind.PARALLEL))
+        points = simplify(as_node(tensors.product(sizes)))
+        scopes.append(loops.new_range(points, ranges[0].arg.kind))
         for place, old in enumerate(ranges[:count]):
             quotient = scopes[0] // tensors.product(sizes[place + 1 :])
             values[old] = simplify(quotient % sizes[place] if place else quotient)
-    for old in ranges[count:]:
+    for old in ranges[len(values) :]:
         values[old] = loops.new_range(_Body(values, {}, None, 0).copy(old.src[0]), old.arg.kind)
         scopes.append(values[old])
     return scopes, values
@@ -99,6 +104,8 @@ def _initial(binder: UOp, outer: Sequence[UOp]) -> UOp:
 def _update(binder: UOp, current: UOp, operands: Sequence[UOp]) -> UOp:
     if binder.op is Ops.STAGE:
         position, value = operands
+        if binder.tag == ATOMIC:
+            return loops.atomic(current, position, value, binder.arg)[0]
         if binder.arg is not None:
             value = value.apply(binder.arg, loops.load(current, position), value)
         return loops.store(current, position, value)

@@ -24,6 +24,8 @@ class Staging:
 
     def __init__(self, device: Description, cost: Mapping[UOp, Cost]) -> None:
         self.device, self.cost = device, cost
+        self.has_slabs = device.grid is not None and device.grid.lockstep
+        """Contractions load their operands a slab at a time, and attention keeps no whole row."""
         self.paths: dict[UOp, Path] = {}
         self.roles: dict[UOp, Role] = {}
 
@@ -45,6 +47,8 @@ class Staging:
             return "a contraction is fast only in a loop nest of its own shape"
         if node.op is Ops.REDUCE and any(a.nest.ranges and not a.scopes for a in accesses):
             return "a reduction that no loop repeats runs once, before them"
+        if self.has_slabs and node.op is Ops.CAST and node.src[0].dtype.is_half:
+            return None  # Matrix instructions take the halves, which are also less to load.
         size = typical_count(node.shape)
         total = sum(self._evaluations(node, access) for access in accesses)
         if total <= size:
@@ -110,9 +114,10 @@ class Staging:
             return None
         axes = tuple(a for a, size in enumerate(node.shape) if a not in shared and size != 1)
         elements = typical_count(node.shape[axis] for axis in axes)
-        if elements * node.dtype.itemsize > self.device.local_memory:
-            return None
         cost = self.cost[node]
+        is_streamed = self.has_slabs and cost.follows_thin
+        if elements * node.dtype.itemsize > self.device.local_memory and not is_streamed:
+            return None
         if cost.finishes is not None and not cost.finishes.is_thin:
             return None
         return None if cost.follows_thin and len(axes) > 1 else axes

@@ -17,11 +17,23 @@ SHARING_ROWS = 4
 
 
 def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
-    return _draft(kernel, context.device).kernel
+    device = context.device
+    if device.grid is None:
+        return _draft(kernel, device).kernel
+    from uop_codegen.gpu import schedule as gpu  # noqa: PLC0415 - a CPU never loads it
+
+    if device.grid.lockstep:
+        draft = Draft(kernel, device)
+        _merge_contiguous(draft)
+        gpu.map_threads(draft, device.grid, keeps_order=context.options.math == "strict")
+    else:
+        draft = _draft(kernel, device)
+        gpu.map_tasks(draft)
+    return gpu.finish(draft.kernel, context)
 
 
 def choose_steps(kernel: UOp, device: Description) -> tuple[Step, ...]:
-    """The steps that `choose_schedule` takes, for `replay`."""
+    """The steps that `choose_schedule` takes on a device with no grid, for `replay`."""
     return tuple(_draft(kernel, device).steps)
 
 

@@ -77,14 +77,14 @@ def _block_for_tasks(nest: Nest) -> int:
     return 1 << (max(TASK_WORK // max(work, 1), 1).bit_length() - 1)
 
 
-def _reads_a_sibling(nest: Nest, child: Nest) -> bool:
+def reads_a_sibling(nest: Nest, child: Nest) -> bool:
     """As a variance reads its mean. Each block in an earlier phase would run that loop again."""
     siblings = {b for other in nest.children if other is not child for b in other.binders}
     return not siblings.isdisjoint(UOp.sink(*child.binders).toposort())
 
 
 def _block_for_child(draft: Draft, nest: Nest, child: Nest) -> int | None:
-    if not child.is_reduction or child.children or _reads_a_sibling(nest, child):
+    if not child.is_reduction or child.children or reads_a_sibling(nest, child):
         return None
     if math.prod(r.src[0].bounds.high for r in nest.ranges) < FEW_POINTS:
         return max(_block_for_tasks(child), STREAMS if len(child.ranges) == 1 else 1)

@@ -1,0 +1,104 @@
+"""The steps of a schedule that only a grid needs. Like the others, each is plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from uop import dtypes
+from uop.errors import CompileError
+from uop.ir import Axis, AxisKind, Ops, UOp, loops, substitute, transform
+from uop.ir.algebra import simplify
+from uop_codegen.build_loops import ATOMIC
+from uop_codegen.schedule.steps import find_range
+
+
+def _range(axis: int, size: UOp, kind: AxisKind) -> UOp:
+    return UOp(Ops.RANGE, dtypes.index, (simplify(size),), Axis(axis, kind))
+
+
+@dataclass(frozen=True)
+class Interleave:
+    """`axis` becomes `trip * threads + thread`, so that neighbours go to neighbouring threads.
+
+    The thread takes the id `axis`, and its place. A reduction is finished in each thread first.
+    """
+
+    axis: int
+    threads: int
+    trip: int
+
+    def apply(self, kernel: UOp) -> UOp:
+        whole = find_range(kernel, self.axis)
+        if whole.arg.kind is AxisKind.ORDERED:
+            raise CompileError(f"range {self.axis} must run in order, so threads cannot share it")
+        size = whole.src[0]
+        thread = _range(self.axis, size.minimum(self.threads), AxisKind.THREAD)
+        position, trips = thread, []
+        if size.bounds.high > self.threads:
+            count = (size - thread + (self.threads - 1)) // self.threads
+            trips = [_range(self.trip, count, AxisKind.FREE)]
+            position = trips[0] * self.threads + thread
+
+        def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
+            if whole not in node.closes:
+                return position if node is whole else None
+            at = len(src) - len(node.closes) + node.closes.index(whole)
+            inside = (*trips, *src[at + 1 :])
+            if node.op is Ops.STAGE or not inside:
+                return node.replace(src=(*src[:at], thread, *inside))
+            own = node.replace(src=(src[0], *inside))
+            return node.replace(src=(own, *src[1:at], thread), arg=node.arg._replace(fused=False))
+
+        return transform(kernel, visit)
+
+
+@dataclass(frozen=True)
+class Enclose:
+    """One group, with the range `group`, runs a nest that is too small to share among several.
+
+    With no `axis`, it runs the results that have no ranges, and the reductions that they read.
+    """
+
+    axis: int | None
+    group: int
+
+    def apply(self, kernel: UOp) -> UOp:
+        group = _range(self.group, UOp.const(1), AxisKind.GROUP)
+
+        def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
+            first = node.closes[0].arg.id if node.closes else None
+            if node.op is Ops.STAGE and first == self.axis:
+                return node.replace(src=(*src[:3], group, *src[3:]))
+            if node.op is Ops.REDUCE and node in held:
+                return node.replace(src=(loops.after(src[0], group), *src[1:]))
+            return None
+
+        # What a stage reads has run in an earlier phase, and stays there.
+        values = UOp.sink(*[x for result in kernel.src for x in result.src[1:3]])
+        reached = values.toposort(lambda node: node.op is not Ops.STAGE)
+        earlier = UOp.sink(*[x.src[0] for x in reached if x.op is Ops.INDEX]).toposort()
+        held = {x for x in reached if not x.scopes} - set(earlier) if self.axis is None else set()
+        return transform(kernel, visit)
+
+
+@dataclass(frozen=True)
+class Release:
+    """Ordered ranges of a scatter become free, and go outermost.
+
+    Either their iterations never write the same element, or the writes become `atomic`.
+    """
+
+    axes: tuple[int, ...]
+    atomic: bool = False
+
+    def apply(self, kernel: UOp) -> UOp:
+        old = [find_range(kernel, axis) for axis in self.axes]
+        new = [x.replace(arg=Axis(x.arg.id, AxisKind.FREE)) for x in old]
+
+        def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
+            if new[0] not in node.closes:
+                return None
+            rest = [x for x in src[3:] if x not in new]
+            return node.replace(src=(*src[:3], *new, *rest), tag=ATOMIC if self.atomic else None)
+
+        return transform(substitute(kernel, dict(zip(old, new, strict=True))), visit)
