@@ -13,9 +13,10 @@ from dataclasses import replace
 import numpy as np
 
 import uop
+from uop import dtypes
 from uop.errors import DeviceError
 from uop.ir import AxisKind, Group, Ops, Stage, verify
-from uop.ir.blocks import blocks_of
+from uop.ir.blocks import blocks_of, touching_memory
 from uop.ir.printers import from_table, to_table
 from uop.plugins import hookimpl, registry
 from uop.runtime.description import Grid
@@ -142,7 +143,8 @@ def check_phase(kernel):
     """It has the form that a renderer is promised."""
     verify(kernel, Stage.LOOPS)
     root = blocks_of(kernel)
-    busy = [x for x in root.statements if x.node.op in Group.CONTROL | Group.WRITE | {Ops.ALLOC}]
+    impure, ops = touching_memory(kernel.toposort()), Group.CONTROL | Group.WRITE | {Ops.ALLOC}
+    busy = [x for x in root.statements if x.node.op in ops and x.node in impure]
     assert [_kind(x.node) for x in busy] == [AxisKind.GROUP]
     for node, blocks in busy[0].blocks[0].walk():
         assert _kind(node) is not AxisKind.GROUP
@@ -173,3 +175,17 @@ def shrink_the_limits(monkeypatch):
 def simulated_gpu(index=0):
     with registry.plugged(_Plugin()), uop.options(device=f"simulated:{index}"):
         yield registry.get_device()
+
+
+def run_in_phases(kernel, gpu):
+    """A function that runs a loop-level kernel on arrays, with no pass before it is cut."""
+    options = uop.current_options()
+    program = gpu.load(gpu.compile(kernel, options))
+    variables = {x.arg.name: x.dtype for x in kernel.toposort() if x.op is Ops.VARIABLE}
+    scalars = [variables.get(name, dtypes.int64) for name in kernel.arg.scalars]
+    function = gpu.host_function(program, [True] * kernel.arg.buffers, scalars)
+
+    def run(arrays, values=()):
+        function([x.ctypes.data for x in arrays], [x.nbytes for x in arrays], values, options, None)
+
+    return run

@@ -98,7 +98,7 @@ class _Cutter:
         for target, value in zip(to, values, strict=True):
             if target in self.outline.known:
                 assigned[self.state.on_host(target)] = self.state.on_host(value)
-            elif not target.dtype.is_memory and target in self.outline.places:
+            elif not target.dtype.is_memory and target in self.outline.nodes:
                 segment.exports[target] = value
         return [Assign(tuple(assigned), tuple(assigned.values()))] if assigned else []
 

@@ -54,6 +54,7 @@ class Place(NamedTuple):
 class Outline:
     def __init__(self, kernel: UOp) -> None:
         nodes = kernel.toposort()
+        self.nodes = set(nodes)
         self.memories = loops.memories_of(nodes)
         self.places: dict[UOp, Place] = {}
         """Of each statement of a region."""

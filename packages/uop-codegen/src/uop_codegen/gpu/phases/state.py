@@ -6,10 +6,13 @@ from collections import Counter
 from typing import NamedTuple
 
 from uop.dtypes import DType
-from uop.ir import Ops, UOp, loops
+from uop.ir import Group, Ops, UOp, loops
 from uop.ir.loops import Loop
 from uop_codegen.gpu.phases.outline import Outline
 from uop_codegen.loops.ranges import stored
+
+_MAY_NEED_CELL = Group.SCOPE | {Ops.CARRY, Ops.RESULT, Ops.LOAD, Ops.CUSTOM}
+"""A scope stands for its condition or its size."""
 
 
 class Cell(NamedTuple):
@@ -27,7 +30,7 @@ class State:
         self._cell_memories: dict[DType, UOp] = {}
         self._cell_counts: Counter[UOp] = Counter()
         # One size for all, since a phase is built before it is known how many cells there are.
-        self._most_cells = 2 + sum(2 * node.dtype.lanes for node in outline.places)
+        self._most_cells = 1 + sum(x.dtype.lanes for x in outline.nodes if x.op in _MAY_NEED_CELL)
 
     def slot(self, memory: UOp) -> int:
         if memory.op is Ops.PARAM:
