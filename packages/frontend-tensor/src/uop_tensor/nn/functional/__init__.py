@@ -3,11 +3,53 @@
 Half precision is computed in float32 and rounded once.
 """
 
-from uop_tensor.nn.functional.activations import gelu, sigmoid, softmax
+from uop_tensor.nn.functional.activations import (
+    celu,
+    elu,
+    gelu,
+    glu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    softsign,
+    tanh,
+)
 from uop_tensor.nn.functional.attention import scaled_dot_product_attention
+from uop_tensor.nn.functional.classification import cross_entropy, nll_loss, one_hot
 from uop_tensor.nn.functional.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from uop_tensor.nn.functional.dense import embedding, linear
-from uop_tensor.nn.functional.normalization import layer_norm
+from uop_tensor.nn.functional.dropping import dropout, dropout1d, dropout2d
+from uop_tensor.nn.functional.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    smooth_l1_loss,
+)
+from uop_tensor.nn.functional.normalization import (
+    batch_norm,
+    cosine_similarity,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
+)
+from uop_tensor.nn.functional.padding import pad
 from uop_tensor.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -18,6 +60,7 @@ from uop_tensor.nn.functional.pooling import (
     max_pool1d,
     max_pool2d,
 )
+from uop_tensor.nn.functional.resizing import interpolate
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -26,17 +69,56 @@ __all__ = [
     "adaptive_max_pool2d",
     "avg_pool1d",
     "avg_pool2d",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "celu",
     "conv1d",
     "conv2d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "cosine_similarity",
+    "cross_entropy",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "elu",
     "embedding",
     "gelu",
+    "glu",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "huber_loss",
+    "instance_norm",
+    "interpolate",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
+    "leaky_relu",
     "linear",
+    "log_softmax",
+    "logsigmoid",
     "max_pool1d",
     "max_pool2d",
+    "mish",
+    "mse_loss",
+    "nll_loss",
+    "normalize",
+    "one_hot",
+    "pad",
+    "prelu",
+    "relu",
+    "relu6",
+    "rms_norm",
     "scaled_dot_product_attention",
+    "selu",
     "sigmoid",
+    "silu",
+    "smooth_l1_loss",
     "softmax",
+    "softplus",
+    "softsign",
+    "tanh",
 ]

@@ -8,6 +8,7 @@ from functools import partial
 from uop.errors import ShapeError
 from uop.ir import UOp
 from uop_tensor.elementwise import result_type
+from uop_tensor.gradients.custom import custom_vjp
 from uop_tensor.graphs import convolution
 from uop_tensor.graphs.convolution import Geometry
 from uop_tensor.graphs.promotion import widened
@@ -21,9 +22,28 @@ _BUILDS: tuple[_Build, ...] = (convolution.input_from, convolution.weight_from, 
 _INPUT, _WEIGHT, _OUTPUT = range(3)
 
 
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def _third(wanted: int, geometry: Geometry, a: Tensor, b: Tensor) -> Tensor:
     """One of the input, the weight and the output, from the two others in that order."""
     return compute(partial(_BUILDS[wanted], geometry=geometry), a, b)
+
+
+def _third_forward(
+    wanted: int, geometry: Geometry, a: Tensor, b: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    return _third(wanted, geometry, a, b), [a, b]
+
+
+def _third_backward(
+    wanted: int, geometry: Geometry, given: list[Tensor], cotangent: Tensor
+) -> list[Tensor]:
+    """Derived from the graph, the input's gradient would store every window before adding them."""
+    three = [*given[:wanted], cotangent, *given[wanted:]]
+    roles = [role for role in range(3) if role != wanted]
+    return [_third(role, geometry, *three[:role], *three[role + 1 :]) for role in roles]
+
+
+_third.defvjp(_third_forward, _third_backward)
 
 
 def conv1d(
@@ -177,7 +197,7 @@ def _applied(
     dtype = widened(result_type(x, weight))
     data = fixed(x.astype(dtype, copy=False), 1)
     filters = fixed(weight.astype(dtype, copy=False), 0)
-    y = _third(wanted, geometry, *((data, filters) if wanted == _OUTPUT else (filters, data)))
+    y: Tensor = _third(wanted, geometry, *((data, filters) if wanted == _OUTPUT else (filters, data)))
     if bias is None:
         return rounded(y, x, weight)
     bias = as_tensor(bias, x.device)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from uop.errors import ShapeError
+from uop_tensor.gradients.custom import custom_vjp
 from uop_tensor.graphs import pooling
 from uop_tensor.graphs.pooling import Adaptive, Cuts
 from uop_tensor.graphs.windows import Slide
@@ -154,8 +155,16 @@ def _means(
     return _like(rounded(compute(mean, _regions(input, cuts, 0.0)), input), input)
 
 
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _largest(cuts: Cuts, regions: Tensor) -> Tensor:
     return compute(pooling.largest, regions)
+
+
+def _largest_backward(cuts: Cuts, regions: Tensor, cotangent: Tensor) -> tuple[Tensor]:
+    return (compute(partial(pooling.to_first_largest, cuts=cuts), regions, cotangent),)
+
+
+_largest.defvjp(lambda cuts, regions: (_largest(cuts, regions), regions), _largest_backward)
 
 
 def _maxima(input: Tensor, cuts: Cuts, return_indices: bool) -> Tensor | tuple[Tensor, Tensor]:
