@@ -32,6 +32,20 @@ REFUSALS = {
         "x[0] += x": "(2, 3)",
         "x.item()": "not of shape (2, 3)",
         "bool(x)": "Use .any() or .all()",
+        "x[x > 0] = uop.ones(2)": "cannot broadcast (2,)",
+        "uop.topk(x, 4)": "from 0 to 3",
+        "uop.searchsorted(x, 1)": "not the shape (2, 3)",
+        "uop.nonzero(x[0, 0])": "at least one axis",
+        "uop.repeat(x, [1, 2], axis=1)": "3 for axis 1 of (2, 3), not the shape (2,)",
+        "uop.roll(x, (1, 2, 3), axis=(0, 1))": "(1, 2, 3) with the axes (0, 1)",
+        "uop.einsum('ij,jk', x, x)": "(2, 3) and (2, 3): 'j' has the sizes 3 and 2",
+        "uop.einsum('ijk', x)": "'ijk' does not fit an operand of shape (2, 3)",
+        "uop.einsum('ii', x)": "'i' in the shape (2, 3)",
+        "uop.tensordot(x, x, 1)": "3 != 2",
+        "uop.vecdot(x, x.T)": "3 != 2",
+        "x.dot(x)": "3 != 2",
+        "uop.linalg.cross(x, x, axis=0)": "3 elements along axis 0",
+        "uop.linalg.matrix_power(x, 2)": "not the shape (2, 3)",
         "F.linear(x, x.T)": "weight of shape (3, 2) to an input of shape (2, 3)",
         "F.linear(x, x, uop.ones(3))": "(3,)",
         "F.layer_norm(x, 2)": "ends in (2,), not one of (2, 3)",
@@ -58,9 +72,20 @@ REFUSALS = {
         "i += 0.5": "float32 result in a tensor of int8",
         "i /= 2": "float32 result in a tensor of int8",
         "uop.bitcast(x, uop.int8)": "float32 (32 bits) and int8 (8 bits)",
-        "x[x > 0]": "use uop.where(mask, x, 0)",
+        "uop.zeros(2, uop.complex64)": "complex numbers are not supported",
+        "x.astype(complex)": "complex numbers are not supported",
+        "x * 1j": "complex numbers are not supported",
+        "uop.finfo(i)": "not int8",
+        "uop.iinfo(x)": "not float32",
+        "uop.repeat(i, [0.5])": "not float32",
         "F.embedding(x, x)": "not float32",
         "uop.random.normal(2, dtype=uop.int8)": "not int8",
+    },
+    uop.UnsupportedError: {
+        "uop.fft.rfft(x)": "fft.rfft is not supported",
+        "uop.linalg.svd(x)": "no matrix factorisations",
+        "uop.linalg.matrix_norm(x, ord='nuc')": "singular values",
+        "uop.linalg.matrix_power(x @ x.T, -1)": "needs an inverse",
     },
     uop.DeviceError: {
         "x + x.to('interp')": "cpu and interp",
@@ -78,6 +103,7 @@ REFUSALS = {
         "x[0.5]": "float 0.5",
         "x[x]": "not float32",
         "uop.take(i, [True, False])": "not bool",
+        "x[x.T > 0]": "mask of size 3",
         "x[[True]]": "mask of size 1",
         "x[[0, 1], [0, 1, 2]]": "(2,) and (3,)",
     },
@@ -91,6 +117,8 @@ REFUSALS = {
     TypeError: {
         "x.sum(dim=0)": "Use axis=0",
         "uop.concat([x], dim=1)": "Use axis=1",
+        "uop.sort(x, dim=0)": "Use axis=0",
+        "x.sort()": "uop.sort(x)",
         "x.sum(0.0)": "float 0.0",
         "x.argmax((0, 1))": "tuple (0, 1)",
         "uop.zeros(2.5)": "float 2.5",
@@ -104,6 +132,14 @@ REFUSALS = {
         "uop.jit(lambda a: a, static='b')": "'b'",
     },
     ValueError: {
+        "uop.einsum('ij->k', x)": "each letter of the result",
+        "uop.einsum('ij,jk', x)": "names 2 operands, not 1",
+        "uop.einsum('i.j', x[None])": "'i.j' is not letters",
+        "uop.repeat(x, -1)": "not -1",
+        "uop.repeat(x, uop.asarray([3, -1]), axis=0)": "not -1",
+        "uop.searchsorted(i, 1, side='up')": "not 'up'",
+        "uop.isdtype(x.dtype, 'real')": "real floating",
+        "x.__array_namespace__(api_version='2030.12')": "2025.12, not '2030.12'",
         "x[::0]": "step",
         "uop.arange(0, 1, 0)": "steps of 0",
         "i ** -1": "the exponent is -1",
@@ -164,13 +200,6 @@ def test_an_index_tensor_out_of_range_names_the_size_of_its_axis():
     for size in range(2, 8):
         with pytest.raises(IndexError, match=f"an axis of size {size}\n"):
             uop.zeros((3, size))[:, uop.asarray([0, 9])].numpy()
-
-
-def test_reading_through_a_boolean_tensor_says_what_to_do_instead():
-    x = uop.asarray([1, -2, 3])
-    with pytest.raises(uop.DTypeError, match=r"x\[mask.numpy\(\)\]"):
-        x[x > 0]
-    assert x[(x > 0).numpy()].tolist() == [1, 3]
 
 
 @pytest.mark.parametrize("key", [..., slice(2)])

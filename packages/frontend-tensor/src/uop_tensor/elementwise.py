@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from uop.dtypes import DType
 from uop.errors import DTypeError
 from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs import arithmetic
-from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype
+from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype, widened
+from uop_tensor.shapes import integer
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
 
 
@@ -60,7 +62,6 @@ negative = _unary("negative", Ops.NEG)
 bitwise_invert = _unary("bitwise_invert", Ops.NOT)
 ceil = _unary("ceil", Ops.CEIL)
 floor = _unary("floor", Ops.FLOOR)
-round = _unary("round", Ops.ROUND)
 trunc = _unary("trunc", Ops.TRUNC)
 sqrt = _unary("sqrt", Ops.SQRT)
 exp = _unary("exp", Ops.EXP)
@@ -133,6 +134,17 @@ def logical_not(x: TensorLike, /) -> Tensor:
 
 def positive(x: TensorLike, /) -> Tensor:
     return +as_tensor(x)
+
+
+def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
+    """To the nearest multiple of `10 ** -decimals`, with ties to even."""
+    x, decimals = as_tensor(x), integer(decimals, "the decimals of round")
+    if decimals == 0 or (decimals > 0 and not x.dtype.is_float):
+        return x._map(partial(arithmetic.unary, Ops.ROUND))
+    wide = x.astype(widened(x.dtype) if x.dtype.is_float else dtypes.float64, copy=False)
+    scale = 10.0 ** builtins.abs(decimals)
+    rounded = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
+    return rounded.astype(x.dtype, copy=False)
 
 
 def square(x: TensorLike, /) -> Tensor:
@@ -229,12 +241,13 @@ def bitcast(x: TensorLike, dtype: object, /) -> Tensor:
     return x._map(UOp.bitcast, target)
 
 
+def dtype_of(x: object) -> DType:
+    return dtypes.as_dtype(x.dtype if isinstance(x, Tensor | np.ndarray | np.generic) else x)
+
+
 def result_type(*arrays_and_dtypes: object) -> DType:
+    """The dtype that an operation on these tensors, dtypes and Python numbers gives."""
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one tensor, dtype or number")
-    return common_dtype(
-        x  # type: ignore[misc]
-        if type(x) in WEAK_TYPES
-        else dtypes.as_dtype(x.dtype if isinstance(x, Tensor | np.ndarray | np.generic) else x)
-        for x in arrays_and_dtypes
-    )
+    operands: list[Any] = [x if type(x) in WEAK_TYPES else dtype_of(x) for x in arrays_and_dtypes]
+    return common_dtype(operands)

@@ -32,7 +32,12 @@ def to_numpy(data: Any, dtype: DType | None = None) -> NDArray[Any]:
     are_numbers = array.dtype.kind != "O" or (
         dtype is not None and all(isinstance(item, Real) for item in array.flat)
     )
-    if array.dtype.kind in "USc" or not are_numbers:
+    if array.dtype.kind == "c":
+        raise DTypeError(
+            f"complex numbers are not supported, and this {type(data).__name__} gives the dtype "
+            f"{array.dtype}. Keep the real and imaginary parts in two tensors."
+        )
+    if array.dtype.kind in "US" or not are_numbers:
         raise DTypeError(
             f"a tensor holds booleans, integers of up to 64 bits or real floats, but this "
             f"{type(data).__name__} gives the dtype {array.dtype}"

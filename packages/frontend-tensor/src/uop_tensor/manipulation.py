@@ -64,9 +64,15 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
 
 
 def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
-    parts = _tensors(arrays)
+    parts = on_one_device(arrays)
     shape = shapes.broadcast_shape([part._dims for part in parts], "broadcast_arrays")
     return tuple(broadcast_to(part, shapes.numbers(shape)) for part in parts)
+
+
+def broadcast_shapes(*given: ShapeLike) -> tuple[int, ...]:
+    """The shape that tensors of these shapes have together."""
+    dims = [shapes.parse_shape(shape, "broadcast_shapes") for shape in given]
+    return shapes.numbers(shapes.broadcast_shape(dims, "broadcast_shapes"))
 
 
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
@@ -74,14 +80,15 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(moveaxis(x, parse_axis(axis, x._dims, "unstack"), 0))
 
 
-def _tensors(arrays: Sequence[TensorLike]) -> list[Tensor]:
+def on_one_device(arrays: Sequence[TensorLike]) -> list[Tensor]:
+    """Tensors as they are, and the host's data on the device of the first."""
     device = next((array.device for array in arrays if isinstance(array, Tensor)), None)
     return [as_tensor(array, device) for array in arrays]
 
 
 def _parts(arrays: Sequence[TensorLike], name: str, other: dict[str, Never]) -> list[Tensor]:
     refuse(other, name)
-    parts = _tensors(list(arrays))
+    parts = on_one_device(list(arrays))
     if not parts:
         raise ShapeError(f"{name} needs at least one tensor")
     return parts
@@ -123,7 +130,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
 
 
 def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Tensor:
-    x, indices = _tensors([x, indices])
+    x, indices = on_one_device([x, indices])
     line = parse_axis(axis, x._dims, "take_along_axis")
     if indices.ndim != x.ndim:
         raise ShapeError(

@@ -84,4 +84,8 @@ class Reductions:
 
     def cumsum(self, axis: int | None = None, dtype: object = None, **other: Never) -> Self:
         refuse(other, "cumsum")
-        return self._map(reductions.running_sum, axis, dtype, "cumsum")
+        return self._map(reductions.running, Ops.ADD, axis, dtype)
+
+    def cumprod(self, axis: int | None = None, dtype: object = None, **other: Never) -> Self:
+        refuse(other, "cumprod")
+        return self._map(reductions.running, Ops.MUL, axis, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,8 @@ from uop_tensor.cells import Cell, StoredCell
 from uop_tensor.shapes import Shape, shown
 from uop_tensor.tracing.trace import ACTIVE
 from uop_tensor.views import View
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 class Reading:
@@ -53,6 +56,10 @@ class Reading:
             raise ShapeError(f"{action} needs a tensor of one element, not of shape {shape}.{hint}")
         return self._read(action).item()
 
+    def _decide_shape(self, name: str) -> None:
+        """Refuse, under `jit`, to let this tensor's data decide the shape of a result."""
+        self._cell.stored(f"{name} gives a shape that depends on data, so it")
+
     def item(self) -> Any:
         return self._element("item()")
 
@@ -68,6 +75,9 @@ class Reading:
     def __float__(self) -> float:
         return float(self._element("float()"))
 
+    def __complex__(self) -> complex:
+        return complex(self._element("complex()"))
+
     def __index__(self) -> int:
         dtype = self._cell.version.dtype
         if not dtype.is_integer or self._dims:
@@ -75,6 +85,12 @@ class Reading:
                 f"only a 0-d integer tensor is an integer, not {dtype} of shape {shown(self._dims)}"
             )
         return int(self._element("a size or the end of a slice"))
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in API_VERSIONS:
+            known = ", ".join(API_VERSIONS)
+            raise ValueError(f"uop follows the Array API {known}, not {api_version!r}")
+        return import_module("uop")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -115,7 +131,11 @@ class Reading:
         return gpu_sharing.to_interface(self._cell.stored("__cuda_array_interface__"), self._view)
 
     def __format__(self, spec: str) -> str:
-        return format(self._element("a format"), spec) if spec else repr(self)
+        return format(self._element("a format"), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        has_data = isinstance(self._cell, StoredCell) and ACTIVE.get() is None
+        return str(self.numpy()) if has_data else repr(self)
 
     def __repr__(self) -> str:
         cell = self._cell

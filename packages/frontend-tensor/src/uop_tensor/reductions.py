@@ -1,13 +1,18 @@
-"""Reductions, running sums and the matrix product, as functions."""
+"""Reductions, running reductions and differences, as functions."""
 
 from __future__ import annotations
 
 from typing import Never
 
-from uop_tensor.graphs import contraction, joining
-from uop_tensor.graphs.reductions import running_sum
-from uop_tensor.shapes import Axes, parse_axis
-from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
+from uop.errors import AxisError
+from uop.ir import Ops, tensors
+from uop_tensor.elementwise import result_type
+from uop_tensor.graphs import joining
+from uop_tensor.graphs.promotion import WEAK_TYPES
+from uop_tensor.graphs.reductions import running
+from uop_tensor.manipulation import concat
+from uop_tensor.shapes import Axes, integer, parse_axis, replaced, stretch
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor
 
 
 def sum(
@@ -96,6 +101,25 @@ def cumsum(
     return as_tensor(x).cumsum(axis, dtype, **other)
 
 
+def cumprod(
+    x: TensorLike, /, axis: int | None = None, dtype: object = None, **other: Never
+) -> Tensor:
+    """Running products along an axis, or along all elements."""
+    return as_tensor(x).cumprod(axis, dtype, **other)
+
+
+def _cumulative(x: Tensor, op: Ops, axis: int | None, dtype: object, has_initial: bool) -> Tensor:
+    name = "cumulative_sum" if op is Ops.ADD else "cumulative_prod"
+    if axis is None and x.ndim > 1:
+        raise AxisError(f"{name} needs an axis for a tensor of shape {x.shape}")
+    line = parse_axis(axis or 0, x._dims or (1,), name)
+    totals = x._map(running, op, line, dtype)
+    if not has_initial:
+        return totals
+    widths = [(int(position == line), 0) for position in range(totals.ndim)]
+    return totals._map(joining.pad, tensors.identity_of(op, totals.dtype), widths)
+
+
 def cumulative_sum(
     x: TensorLike,
     /,
@@ -104,12 +128,47 @@ def cumulative_sum(
     dtype: object = None,
     include_initial: bool = False,
 ) -> Tensor:
-    sums = as_tensor(x)._map(running_sum, axis, dtype, "cumulative_sum")
-    if not include_initial:
-        return sums
-    line = parse_axis(axis or 0, sums._dims, "cumulative_sum")
-    return sums._map(joining.pad, 0, [(int(i == line), 0) for i in range(sums.ndim)])
+    """Running sums along an axis. `include_initial` puts a 0 before them."""
+    return _cumulative(as_tensor(x), Ops.ADD, axis, dtype, include_initial)
 
 
-def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return compute(contraction.matmul, x1, x2)
+def cumulative_prod(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: object = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """Running products along an axis. `include_initial` puts a 1 before them."""
+    return _cumulative(as_tensor(x), Ops.MUL, axis, dtype, include_initial)
+
+
+def diff(
+    x: TensorLike,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    *,
+    prepend: TensorLike | None = None,
+    append: TensorLike | None = None,
+) -> Tensor:
+    """Each element minus the one before it along an axis, `n` times over."""
+    x, n = as_tensor(x), integer(n, "the n of diff")
+    line = parse_axis(axis, x._dims, "diff")
+    if n < 0:
+        raise ValueError(f"diff needs an n from 0, not {n}")
+    if n == 0:
+        return x.copy()
+
+    def edge(given: TensorLike) -> Tensor:
+        dtype = result_type(x, given) if type(given) in WEAK_TYPES else None
+        part = as_tensor(given, x.device, dtype)
+        return part if part.ndim else part._map(stretch, replaced(x._dims, line, 1), "diff")
+
+    result = concat([edge(part) for part in (prepend, x, append) if part is not None], line)
+    whole = (slice(None),) * line
+    for _ in range(n):
+        later, earlier = result[(*whole, slice(1, None))], result[(*whole, slice(-1))]
+        result = later != earlier if result.dtype.is_bool else later - earlier
+    return result

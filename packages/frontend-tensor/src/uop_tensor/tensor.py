@@ -23,22 +23,25 @@ from uop.plugins.registry import get_device
 from uop.runtime.arrays import Location
 from uop_tensor import host, shapes, views
 from uop_tensor.cells import Cell, TracedCell, common_device, new_cell, realized_together
+from uop_tensor.gradients.history import Leaf
 from uop_tensor.gradients.methods import Gradients
-from uop_tensor.graphs import arithmetic, contraction, indexing, joining, updates
+from uop_tensor.graphs import arithmetic, contraction, indexing, joining, selection, updates
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
 from uop_tensor.methods import Reductions
+from uop_tensor.numpy_methods import NumpyMethods
+from uop_tensor.reading import realize
 from uop_tensor.shapes import Axes, ShapeLike, shown
 from uop_tensor.tracing.trace import ACTIVE
 from uop_tensor.views import Step, View
 
-_ARRAY_LIKE = (np.ndarray, np.generic, list, tuple, range, int, float)
+_ARRAY_LIKE = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
 
 
 def _in_place(op: Ops) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: self._update(partial(arithmetic.binary, op), other)
 
 
-class Tensor(Operators, Reductions, Gradients):
+class Tensor(Operators, Reductions, NumpyMethods, Gradients):
     """An array whose value is computed when it is first needed. Make one with `uop.asarray`."""
 
     __slots__ = ("__weakref__",)
@@ -130,10 +133,21 @@ class Tensor(Operators, Reductions, Gradients):
     __copy__ = copy
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return self.copy()
+        """The copy of a leaf is a new leaf, with a copy of its gradient."""
+        if not isinstance(self._cell.current().gradient, Leaf):
+            return self.copy()
+        leaf = self.detach().requires_grad_()
+        leaf.grad = None if self.grad is None else self.grad.detach()
+        return leaf
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return as_tensor, (self.numpy(), self.device)
+        return _unpickled, (self.numpy(), self.device, self.requires_grad)
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        """The Array API's name for `to`."""
+        if stream is not None:
+            raise ValueError(f"uop orders its own work, and takes no stream such as {stream!r}")
+        return self.to(device)
 
     def to(self, device: str) -> Tensor:
         """This tensor if it is on the device, and else a copy there."""
@@ -217,8 +231,10 @@ class Tensor(Operators, Reductions, Gradients):
         for item in key if isinstance(key, tuple) else (key,):
             if isinstance(item, Tensor) or host.holds_graphs(item):
                 tensor = as_tensor(item, self.device)
-                cells.append(tensor._cell.current())
-                items.append(tensor.uop)
+                is_mask = tensor.dtype.is_bool
+                given = true_positions(tensor, "a boolean index") if is_mask else tensor
+                cells.append(given._cell.current())
+                items += indexing.mask_items(tensor.shape, given.uop) if is_mask else [given.uop]
             else:
                 items.extend(indexing.host_items(item))
         device = common_device(cells)
@@ -244,8 +260,10 @@ class Tensor(Operators, Reductions, Gradients):
         if not isinstance(value, Tensor) and type(value) not in WEAK_TYPES:
             value = as_tensor(value, self.device, self.dtype)
         if isinstance(key, Tensor) and key.dtype.is_bool:
-            self._update(updates.masked, key, value)
-            return
+            shape = value._dims if isinstance(value, Tensor) else ()
+            if updates.is_one_value(shape, self.ndim - key.ndim):
+                self._update(updates.masked, key, value)  # No shape depends on the mask's data.
+                return
         parsed, picked, cells = self._parse(key)
         cell, view = self._writable(), self._view + parsed.view
         if (
@@ -376,8 +394,8 @@ def _gather_operands(values: Sequence[Any], device: str | None) -> tuple[list[Op
         if type(value) in WEAK_TYPES:
             operands.append(value)
             continue
-        if type(value) is not Tensor:
-            near = (other.device for other in values if type(other) is Tensor)
+        if not isinstance(value, Tensor):
+            near = (other.device for other in values if isinstance(other, Tensor))
             tensor = as_tensor(value, device or next(near, None))
         else:
             tensor = value
@@ -395,7 +413,19 @@ def compute(build: Callable[..., UOp], *values: Any) -> Tensor:
     return from_cell(new_cell(build(*operands), common_device(cells), cells))
 
 
+def true_positions(mask: Tensor, name: str) -> Tensor:
+    """The row-major positions at which a boolean tensor is true. Their number is read at once."""
+    mask._decide_shape(name)
+    total, positions = mask._map(selection.true_count), mask._map(selection.true_first)
+    realize(total, positions)
+    return positions[: total.item()].astype(dtypes.int64)
+
+
+def _unpickled(array: NDArray[Any], device: str, requires_grad: bool) -> Tensor:
+    return as_tensor(array, device).requires_grad_(requires_grad)
+
+
 def _operator(build: Callable[..., UOp], a: Any, b: Any) -> Tensor:
-    other = b if type(a) is Tensor else a
-    is_known = type(other) is Tensor or isinstance(other, _ARRAY_LIKE)
+    other = b if isinstance(a, Tensor) else a
+    is_known = isinstance(other, (Tensor, *_ARRAY_LIKE))
     return compute(build, a, b) if is_known else cast(Tensor, NotImplemented)

@@ -1,6 +1,7 @@
 """The names that `uop.namespace` finds at run time, for editors and type checkers."""
 
 from uop import nn as nn
+from uop import optim as optim
 from uop.dtypes import DType as DType
 from uop.dtypes import bfloat16 as bfloat16
 from uop.dtypes import bool_ as _bool
@@ -26,7 +27,9 @@ from uop.errors import OptionError as OptionError
 from uop.errors import PluginError as PluginError
 from uop.errors import RewriteError as RewriteError
 from uop.errors import ShapeError as ShapeError
+from uop.errors import StateError as StateError
 from uop.errors import TraceError as TraceError
+from uop.errors import UnsupportedError as UnsupportedError
 from uop.errors import UopError as UopError
 from uop.errors import VerifyError as VerifyError
 from uop.plugins.registry import devices as devices

@@ -1,6 +1,6 @@
 """Element types, their vector and memory forms, and promotion.
 
-Dtypes are interned, so they compare by identity.
+Dtypes are interned, so they compare by identity. One also equals NumPy's spellings of it.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ import ml_dtypes
 import numpy as np
 
 from uop.errors import DTypeError
+
+__all__ = ["FLOATS", "INTEGERS", "TENSOR_DTYPES", "index"]
 
 Scalar = bool | int | float
 
@@ -84,6 +86,18 @@ class DType:
             return 0 if math.isnan(value) else int(min(max(value, self.min), self.max))
         low = int(self.min)
         return (int(value) - low) % (1 << self.bits) + low
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """What NumPy reads when it is given this as a dtype."""
+        return self.numpy
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, DType):
+            return self is other
+        return self is _find(other) if isinstance(other, type | str | np.dtype) else NotImplemented
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return self.name
@@ -167,22 +181,26 @@ def stored(dtype: DType) -> DType:
     return int64 if dtype is index else dtype
 
 
+def _in_numpy(spec: Any) -> np.dtype[Any] | None:
+    try:
+        return None if spec is None else np.dtype(spec).newbyteorder("=")
+    except (TypeError, ValueError):
+        return None
+
+
+def _find(spec: object) -> DType | None:
+    return float32 if spec is float else _BY_NUMPY.get(_in_numpy(spec))  # type: ignore[arg-type]
+
+
 def as_dtype(spec: object) -> DType:
     """The tensor dtype for one of ours, one of NumPy's, a name, or `bool`, `int` or `float`."""
-    found: DType | None
-    if isinstance(spec, DType):
-        found = spec
-    elif spec is float:
-        found = float32
-    else:
-        try:
-            found = None if spec is None else _BY_NUMPY.get(np.dtype(spec).newbyteorder("="))  # type: ignore[call-overload]
-        except (TypeError, ValueError):
-            found = None
-    if found is None or found not in TENSOR_DTYPES:
-        names = ", ".join(dtype.name for dtype in TENSOR_DTYPES)
-        raise DTypeError(f"uop has no dtype {spec!r}. Use one of: {names}.")
-    return found
+    found = spec if isinstance(spec, DType) else _find(spec)
+    if found is not None and _BY_NUMPY.get(found.numpy) is found:
+        return found
+    names = ", ".join(dtype.name for dtype in TENSOR_DTYPES)
+    is_complex = getattr(_in_numpy(spec), "kind", None) == "c"
+    reason = ": complex numbers are not supported" if is_complex else ""
+    raise DTypeError(f"uop has no dtype {spec!r}{reason}. Use one of: {names}.")
 
 
 def promote(a: DType, b: DType) -> DType:

@@ -21,6 +21,10 @@ class DeviceError(UopError, RuntimeError):
     """A device that is unknown or unusable, or operands on different devices."""
 
 
+class UnsupportedError(UopError, NotImplementedError):
+    """A standard function that uop does not implement."""
+
+
 class OptionError(UopError, ValueError):
     """An unknown option, or a value that it cannot have."""
 
@@ -43,6 +47,10 @@ class GradientError(UopError, RuntimeError):
 
 class FileFormatError(UopError, ValueError):
     """A stored file that is damaged, or in a format that this version cannot read."""
+
+
+class StateError(UopError, RuntimeError):
+    """Saved state that does not fit the module, optimiser or schedule that is to load it."""
 
 
 class CompileError(UopError, RuntimeError):

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uop import dtypes
-from uop.errors import DTypeError
 from uop.ir import Dim, Fault, Ops, UOp, tensors
 from uop.ir.node import as_node
 from uop_tensor.graphs.arithmetic import checked
@@ -44,26 +43,45 @@ class Key(NamedTuple):
 
 
 class _MaskAxis(NamedTuple):
-    """Along one axis of a NumPy mask: where its true elements are, and its size."""
+    """Along one axis of a mask: where its true elements are, and its size."""
 
-    indices: NDArray[np.intp]
+    indices: NDArray[np.intp] | UOp
     size: int
+
+
+class _MaskScalar(NamedTuple):
+    """A 0-d mask names no axis. It adds one of size 1, and picks from it once or never."""
+
+    indices: NDArray[np.intp] | UOp
 
 
 def host_items(item: Any) -> list[Any]:
     """What one part of a key stands for, if it is no tensor. A mask names several axes."""
-    if not isinstance(item, list | tuple | range | np.ndarray):
+    if not isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         return [item]
     array = np.asarray(item)
-    if array.dtype.kind == "b" and array.ndim:
-        return list(map(_MaskAxis, array.nonzero(), array.shape))
-    return [array]
+    if array.dtype.kind != "b":
+        return [array]
+    if not array.ndim:
+        return [_MaskScalar(np.flatnonzero(array))]
+    return list(map(_MaskAxis, array.nonzero(), array.shape))
+
+
+def mask_items(shape: Sequence[int], positions: UOp) -> list[Any]:
+    """What a boolean tensor stands for, given the row-major positions at which it is true.
+
+    Its axes are neighbours, so a step along the last one reaches any of their elements.
+    """
+    positions = positions.cast(dtypes.index)
+    if not shape:
+        return [_MaskScalar(positions)]
+    return list(map(_MaskAxis, [*[UOp.const(0)] * (len(shape) - 1), positions], shape))
 
 
 def parse_key(shape: Shape, items: Sequence[Any]) -> Key:
-    """`items` come from `host_items`, or are the graphs of index tensors."""
+    """`items` come from `host_items` or `mask_items`, or are the graphs of index tensors."""
     ellipses = sum(item is Ellipsis for item in items)
-    named = len(items) - ellipses - sum(item is None for item in items)
+    named = len(items) - ellipses - sum(item is None or type(item) is _MaskScalar for item in items)
     if ellipses > 1:
         raise IndexError(f"an index can have one ellipsis, not {ellipses}")
     if named > len(shape):
@@ -89,6 +107,10 @@ def parse_key(shape: Shape, items: Sequence[Any]) -> Key:
         else:
             place = place if picks else len(result)
             picks.append(position)
+            if isinstance(item, _MaskScalar):
+                arrays[len(result)] = item.indices
+                result.append(1)
+                continue
             if isinstance(item, UOp | np.ndarray | _MaskAxis):
                 arrays[len(result)] = _parse_array(item, axis, shape)
                 result.append(shape[axis])
@@ -113,9 +135,9 @@ def _out_of_range(index: Any, axis: int, shape: Shape) -> IndexError:
 
 
 def _parse_integer(item: Any, axis: int, shape: Shape) -> Dim:
-    if isinstance(item, bool) or not hasattr(item, "__index__"):
+    if not hasattr(item, "__index__"):
         raise IndexError(
-            "an index is an integer, a slice, None, ... or an array of integers, "
+            "an index is an integer, a slice, None, ... or an array of integers or booleans, "
             f"not {type(item).__name__} {item!r}"
         )
     index, size = integer(item, "an index"), number(shape[axis])
@@ -156,13 +178,6 @@ def _parse_slice(item: slice, dim: Dim) -> tuple[Dim, Dim, int]:
 
 def _parse_array(item: Any, axis: int, shape: Shape) -> Any:
     if isinstance(item, UOp):
-        if item.dtype.is_bool:
-            raise DTypeError(
-                "a boolean tensor can only be the whole index of an assignment: the shape of what "
-                "it selects would depend on its data. To select, outside jit, use a NumPy mask: "
-                "x[mask.numpy()]. To keep the shape, use uop.where(mask, x, 0), and for "
-                "x[mask] += y write x[...] = uop.where(mask, x + y, x)."
-            )
         if not item.dtype.is_integer:
             raise IndexError(f"an index tensor must hold integers, not {item.dtype}")
         if number(shape[axis]) == 0 and count(item.shape) != 0:
@@ -196,7 +211,10 @@ class Picked(NamedTuple):
 
 
 def pick(shape: Shape, arrays: dict[int, UOp], place: int, trusted: Sequence[int] = ()) -> Picked:
-    """Where index arrays point. Those for the `trusted` axes are known to be in range."""
+    """Where index arrays point. Those for the `trusted` axes are known to be in range.
+
+    An array of dtype `index` comes from no user, and is taken as it is.
+    """
     try:
         common = broadcast_shape([array.shape for array in arrays.values()], "indexing")
     except ValueError as error:
@@ -208,9 +226,10 @@ def pick(shape: Shape, arrays: dict[int, UOp], place: int, trusted: Sequence[int
     for axis, size in enumerate(shape):
         stride = tensors.product(shape[axis + 1 :])
         if axis in arrays:
-            index, ok = _wrap(arrays[axis], size)
-            if axis not in trusted:
-                checks.append((ok, size))
+            index = arrays[axis]
+            if index.dtype is not dtypes.index:
+                index, ok = _wrap(index, size)
+                checks.extend([] if axis in trusted else [(ok, size)])
             term = stretch(index * stride, common, "indexing")
             term = tensors.reshape(term, (*common, *(1,) * (len(others) - place)))
             terms.append(tensors.expand(term, result))

@@ -1,10 +1,10 @@
-"""Reductions and running sums, with NumPy's result dtypes. Halves accumulate in float32."""
+"""Reductions and running reductions, with NumPy's result dtypes. Halves accumulate in float32."""
 
 from __future__ import annotations
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.errors import AxisError, ShapeError
+from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop.ir.node import as_node
 from uop_tensor.graphs.arithmetic import binary, build
@@ -99,11 +99,10 @@ def spread(x: UOp, axis: Axes, correction: float, keepdims: bool, root: bool) ->
     return (build(Ops.SQRT, variance) if root else variance).cast(dtype)
 
 
-def running_sum(x: UOp, axis: int | None, dtype: object, name: str) -> UOp:
-    if axis is None and len(x.shape) > 1 and name == "cumulative_sum":
-        raise AxisError(f"cumulative_sum needs an axis for a tensor of shape {shown(x.shape)}")
+def running(x: UOp, op: Ops, axis: int | None, dtype: object) -> UOp:
+    """Running sums or products along an axis, or else along all elements."""
     x = tensors.flatten(x) if axis is None or not x.shape else x
     result = _total_dtype(x.dtype, dtype)
-    op = Ops.OR if result.is_bool else Ops.ADD
-    line = 0 if axis is None else parse_axis(axis, x.shape, name)
+    line = parse_axis(axis or 0, x.shape, "cumsum" if op is Ops.ADD else "cumprod")
+    op = _ON_BOOLEANS[op] if result.is_bool else op
     return tensors.scan(x.cast(result).cast(widened(result)), op, line).cast(result)

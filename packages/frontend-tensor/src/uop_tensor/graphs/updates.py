@@ -69,6 +69,11 @@ def scatter(base: UOp, view: View, picked: Picked, value: Operand, *, is_shared:
     return picked.guard(tensors.scatter(base, positions, new))
 
 
+def is_one_value(shape: Shape, rank: int) -> bool:
+    """Whether a value is the same for everything that a mask selects, each having `rank` axes."""
+    return all(size == 1 for size in shape[: max(len(shape) - rank, 0)])
+
+
 def masked(old: UOp, mask: UOp, value: Operand) -> UOp:
     """`old`, with one value at each index of its leading axes where `mask` is true."""
     rank = len(mask.shape)
@@ -77,12 +82,6 @@ def masked(old: UOp, mask: UOp, value: Operand) -> UOp:
             f"a mask of shape {shown(mask.shape)} does not fit a tensor of shape {shown(old.shape)}"
         )
     rest = old.shape[rank:]
-    try:
-        new = fit(value, old.dtype, rest)
-    except ShapeError as error:
-        raise ShapeError(
-            f"{error}: a write through a boolean tensor gives every selected index the same value. "
-            "Use uop.where."
-        ) from None
+    new = fit(value, old.dtype, rest)
     mask = tensors.expand(tensors.reshape(mask, (*old.shape[:rank], *(1,) * len(rest))), old.shape)
     return mask.where(tensors.expand(new, old.shape), old)
