@@ -1,1 +1,1 @@
-"""Neural networks."""
+"""Neural networks. The classes are gathered in `names`, so that `functional` loads without them."""

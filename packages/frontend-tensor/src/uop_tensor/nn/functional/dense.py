@@ -25,8 +25,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return x @ weight.T + bias
 
 
-def embedding(input: Tensor, weight: Tensor) -> Tensor:
-    """The rows of `weight` that the integers in `input` name."""
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
     weight = as_tensor(weight)
     indices = as_tensor(input, weight.device)
     if weight.ndim != 2:
@@ -35,4 +35,14 @@ def embedding(input: Tensor, weight: Tensor) -> Tensor:
         raise DTypeError(f"embedding needs integer indices, not {indices.dtype}")
     if indices.dtype.is_signed:  # A negative index is an error here, and does not wrap.
         indices = where(indices < 0, dtypes.int64.max, indices.astype(dtypes.int64))
-    return weight[indices]
+    rows = weight[indices]
+    if padding_idx is None:
+        return rows
+    is_padding = indices[..., None] == padding_row(padding_idx, weight.shape[0])
+    return where(is_padding, rows.detach(), rows)
+
+
+def padding_row(padding_idx: int, rows: int) -> int:
+    if not -rows <= padding_idx < rows:
+        raise IndexError(f"padding_idx {padding_idx} is out of range for {rows} embeddings")
+    return padding_idx % rows

@@ -1,0 +1,1 @@
+"""The modules that hold a function's parameters and options."""
