@@ -113,3 +113,36 @@ def test_a_result_of_a_step_cannot_be_differentiated_again():
 def test_a_trace_cannot_make_a_leaf_of_an_outer_tensor():
     with pytest.raises(uop.TraceError, match="requires_grad"):
         uop.jit(lambda x: x.requires_grad_())(np.ones(1))
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, uop.checkpoint])
+def test_a_function_that_a_gradient_passes_through_is_replayed_for_new_numbers(inner):
+    w = leaf(1, 2, 3, 4)
+    function, runs = counted(inner(lambda x, n, k: (x[:n] ** 2 * w[:n]).sum() * k))
+    x = np.arange(4, dtype=np.float32)
+    traces = []
+    for n in (2, 3, 4):
+        inside = np.arange(4) < n
+        gradient = uop.grad(function)(x, n, n / 2)
+        np.testing.assert_allclose(gradient.numpy(), inside * x * (x + 1) * n)
+        w.grad = None
+        function(x, n, 1.0).backward()
+        np.testing.assert_allclose(w.grad.numpy(), inside * x * x)
+        traces.append(len(runs))
+    assert traces[0] == traces[-1]
+
+
+def test_a_lazy_replay_updates_state_once_for_each_call():
+    w, calls = leaf(2), uop.zeros(())
+    function, runs = counted(lambda: w * calls.__iadd__(1))
+    for _ in range(4):
+        function().backward()
+    assert (calls.item(), w.grad.item(), len(runs)) == (4, 1 + 2 + 3 + 4, 2)
+
+
+def test_a_step_that_is_given_a_history_adds_to_the_grad_behind_it():
+    w = leaf(2)
+    step = uop.jit(lambda y: (y * y).sum().backward())
+    for _ in range(2):
+        step(w * 3)
+    assert w.grad.tolist() == [72]

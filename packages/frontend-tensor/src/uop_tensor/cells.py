@@ -12,7 +12,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 
 from uop.errors import DeviceError, TraceError
-from uop.ir import Ops, UOp
+from uop.ir import Dim, Ops, UOp
 from uop.ir.sizes import typical_count
 from uop.ir.tensors import unshaped
 from uop.runtime import driver
@@ -20,7 +20,7 @@ from uop.runtime.origins import user_origin
 from uop.runtime.realization import EPOCH
 from uop.runtime.storage import Storage
 from uop_tensor.gradients import history
-from uop_tensor.gradients.stand_ins import stand_in_state
+from uop_tensor.gradients.stand_ins import borrowed_state, stand_in_state
 from uop_tensor.graphs.updates import HAS_MEMORY
 from uop_tensor.tracing.trace import ACTIVE, Trace
 
@@ -80,19 +80,7 @@ class StoredCell:
     def current(self) -> Cell:
         """The cell that reads and writes go to: this one, or its stand-in during a trace."""
         trace = ACTIVE.get()
-        if trace is None:
-            return self
-        trace.captured.add(self)
-        return self.stand_in(trace)
-
-    def stand_in(self, trace: Trace) -> TracedCell:
-        cell = trace.parameters.get(self)
-        if cell is None:
-            version = driver.placeholder(self.version.dtype, self.version.shape, self.device)
-            cell = trace.parameters[self] = TracedCell(version, self.device, trace)
-            cell.is_writable, cell.is_shared = self.is_writable, self.is_shared
-            cell.gradient = stand_in_state(self, partial(_new_parameter, trace), trace.is_recording)
-        return cell
+        return self if trace is None else _seen_by(trace, self)
 
     def stored(self, action: str) -> StoredCell:
         """This cell, for an action that needs its data."""
@@ -125,12 +113,8 @@ class TracedCell:
         return self.version if self.gradient is None else history.read(self)
 
     def current(self) -> Cell:
-        if ACTIVE.get() is not self.trace:
-            raise TraceError(
-                "this tensor was made while jit traced a function, and has no value outside that "
-                "trace. Return it from the function, or write it into a tensor from outside."
-            )
-        return self
+        trace = ACTIVE.get()
+        return self if trace is self.trace else _seen_by(trace, self)
 
     def stored(self, action: str) -> StoredCell:
         self.current()
@@ -147,17 +131,52 @@ class TracedCell:
 Cell = StoredCell | TracedCell
 
 
+def _seen_by(trace: Trace | None, cell: Cell) -> Cell:
+    """Each trace around a cell's own has a stand-in for what the one before it sees."""
+    own = cell.trace if isinstance(cell, TracedCell) else None
+    if trace is own:
+        return cell
+    if trace is None:
+        assert own is not None
+        raise TraceError(
+            f"this tensor was made while {own.transform} traced a function, and has no value "
+            "outside that trace. Return it from the function, or write it into a tensor from "
+            "outside."
+        )
+    outer = _seen_by(trace.parent, cell)
+    trace.captured.add(outer)
+    return stand_in(trace, outer)
+
+
+def stand_in(trace: Trace, outer: Cell, shape: Sequence[Dim] | None = None) -> TracedCell:
+    """The parameter that stands for a cell, in that cell's shape unless another is given."""
+    cell = trace.parameters.get(outer)
+    if cell is None:
+        shape, slot = outer.version.shape if shape is None else shape, len(trace.parameters)
+        version = driver.placeholder(outer.version.dtype, shape, outer.device)
+        cell = trace.parameters[outer] = TracedCell(version, outer.device, trace)
+        cell.is_writable, cell.is_shared = outer.is_writable, outer.is_shared
+        if trace.keeps_history:
+            cell.gradient = borrowed_state(outer, version, slot, trace.is_recording)
+        else:
+            new_parameter = partial(_new_parameter, trace)
+            cell.gradient = stand_in_state(outer, new_parameter, trace.is_recording)
+    return cell
+
+
 def _new_parameter(trace: Trace, like: Cell) -> TracedCell:
     """A parameter of the trace that no one cell stands behind."""
     unknown = driver.placeholder(like.version.dtype, like.version.shape, like.device)
-    return StoredCell(Storage(unknown, like.device)).stand_in(trace)
+    return stand_in(trace, StoredCell(Storage(unknown, like.device)))
 
 
 def _needs_data(action: str) -> TraceError:
     file, line, _ = user_origin()
+    tracer = trace.transform if (trace := ACTIVE.get()) else "jit"
     return TraceError(
-        f'{action} needs the data of a tensor, which jit does not have while it traces\n  File "'
-        f'{file}", line {line}\nChoose with uop.where, or return the tensor and read it outside.'
+        f'{action} needs the data of a tensor, which {tracer} does not have while it traces\n'
+        f'  File "{file}", line {line}\n'
+        "Choose with uop.where, or return the tensor and read it outside."
     )
 
 

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from uop.ir import Group, Ops, UOp, tensors
-from uop_autodiff import calls, elementwise, tensor_rules
+from uop_autodiff import calls, elementwise, marks, tensor_rules
 from uop_autodiff.elementwise import Cotangent
 from uop_autodiff.restoring import Values
 
 
 def vjp(
-    outputs: Sequence[UOp], cotangents: Sequence[UOp], inputs: Sequence[UOp]
+    outputs: Sequence[UOp],
+    cotangents: Sequence[UOp],
+    inputs: Sequence[UOp],
+    fixed: Iterable[UOp] = (),
 ) -> list[UOp | None]:
     """The gradient of `sum(output * cotangent)` for each input, or `None` where it is zero.
 
-    A cotangent has its output's shape and dtype. No gradient passes through an input.
+    A cotangent has its output's shape and dtype. No gradient passes through an input, and
+    none is looked for below a node in `fixed`.
     """
     sources = set(inputs)
-    nodes = UOp.sink(*outputs).toposort(lambda node: node not in sources)[:-1]
+    ends = sources.union(fixed)
+    nodes = UOp.sink(*outputs).toposort(lambda node: node not in ends)[:-1]
     sweep = _Sweep(nodes, sources)
     for output, cotangent in zip(outputs, cotangents, strict=True):
         sweep.add(output, Cotangent(cotangent))
@@ -29,6 +34,10 @@ def vjp(
 
 def varying_sources(node: UOp, varying: Collection[UOp]) -> list[int]:
     """The slots of the sources among `varying` to which a node passes a gradient."""
+    if marks.is_group(node):
+        return [slot for slot, x in enumerate(marks.parts_of(node)[0]) if x in varying]
+    if marks.is_ruled(node):
+        return [1] if node.src[1] in varying and node.dtype.is_float else []
     if node.op is Ops.DETACH or not (node.dtype.is_float or node.op is Ops.CALL):
         return []
     slots = [slot for slot, source in enumerate(node.src) if source in varying]
@@ -41,7 +50,7 @@ class _Sweep:
     def __init__(self, nodes: Sequence[UOp], inputs: set[UOp]) -> None:
         self.totals: dict[UOp, Cotangent] = {}
         self._seeds: dict[UOp, dict[int, UOp]] = {}
-        """For each `CALL`, the cotangents of its results."""
+        """For each `CALL` and each rule, the cotangents of its results."""
         self._varying = set(inputs)
         for node in nodes:
             if varying_sources(node, self._varying):
@@ -59,14 +68,14 @@ class _Sweep:
 
     def pass_through(self, node: UOp) -> None:
         if node in self._seeds:
-            self._call(node)
+            (self._call if node.op is Ops.CALL else self._rule)(node)
             return
         cotangent = self.totals.pop(node, None)
         if cotangent is None:
             return
-        if node.op is Ops.RESULT:
+        if node.op is Ops.RESULT or marks.is_ruled(node):
             if node in self._varying:
-                self._seeds.setdefault(node.src[0], {})[node.arg] = cotangent.value
+                self._seeds.setdefault(node.src[-1], {})[node.arg] = cotangent.value
             return
         value = self._values.of(node)
         for slot in varying_sources(node, self._varying):
@@ -78,6 +87,11 @@ class _Sweep:
                 self.add(source, _fitted(elementwise.pull_back(value, slot, cotangent), source))
             elif (moved := tensor_rules.pull_back(value, slot, cotangent)) is not None:
                 self.add(source, moved)
+
+    def _rule(self, group: UOp) -> None:
+        seeds, slots = self._seeds.pop(group), varying_sources(group, self._varying)
+        for slot, total in group.tag.pull_back(*marks.parts_of(group), seeds, slots).items():
+            self.add(group.src[slot], Cotangent(total))
 
     def _call(self, node: UOp) -> None:
         seeds, slots = self._seeds.pop(node), varying_sources(node, self._varying)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from uop import dtypes
 from uop.errors import GradientError
 from uop.ir import Group, Ops, Transfer, UOp, tensors
-from uop.ir.node import Dim
 from uop.ir.shapes import as_dims, offsets_of
 from uop.ir.tensors import unshaped
+from uop_autodiff import scans
 from uop_autodiff.elementwise import Cotangent
 
 
@@ -113,40 +113,37 @@ def _product_of_others(x: UOp, axes: Sequence[int]) -> UOp:
     ordered = tensors.permute(x, order)
     length = tensors.product(x.shape[axis] for axis in axes)
     lines = tensors.reshape(ordered, (*ordered.shape[: len(others)], length))
-    last = (len(others),)
-    product = _product_before(lines) * tensors.flip(
-        _product_before(tensors.flip(lines, last)), last
-    )
+    last = len(others)
+    after = tensors.flip(scans.product_before(tensors.flip(lines, [last]), last), [last])
+    product = scans.product_before(lines, last) * after
     inverse = [order.index(axis) for axis in range(len(order))]
     return tensors.permute(tensors.reshape(product, ordered.shape), inverse)
 
 
-def _product_before(lines: UOp) -> UOp:
-    *rows, length = lines.shape
-    origin: list[Dim] = [0] * len(rows)
-    running = tensors.scan(lines, Ops.MUL, len(rows))
-    padded = tensors.pad(running, (*origin, 1), (*rows, length + 1))
-    is_first = tensors.expand(tensors.iota(length), lines.shape).eq(0)
-    return is_first.where(1.0, tensors.shrink(padded, (*origin, 0), lines.shape))
-
-
-def _scan(node: UOp, slot: int, d: UOp) -> UOp:
+def _scan(node: UOp, slot: int, d: UOp) -> UOp | None:
     op, axes = node.arg.op, node.arg.axes
-    if op is not Ops.ADD:
-        raise _unsupported(node, op)
-    return tensors.flip(tensors.scan(tensors.flip(d, axes), Ops.ADD, axes[0]), axes)
+    if 0 in node.shape:
+        return None
+    if op is Ops.ADD:
+        return tensors.flip(tensors.scan(tensors.flip(d, axes), Ops.ADD, axes[0]), axes)
+    return scans.of_product(node, d) if op is Ops.MUL else scans.of_extreme(node, d)
+
+
+def is_whole(update: UOp) -> bool:
+    """Whether it writes each element, in order."""
+    positions = unshaped(update.src[1])
+    return positions.op is Ops.IOTA and positions.shape == update.shape
 
 
 def _update(node: UOp, slot: int, d: UOp) -> UOp | None:
     base, positions, value = node.src
     if node.arg not in (None, Ops.ADD):
         raise _unsupported(node, node.arg)
-    is_whole = unshaped(positions).op is Ops.IOTA and unshaped(positions).shape == base.shape
     if slot == 0:
         if node.arg is Ops.ADD:
             return d
-        return None if is_whole else node.replace(src=(d, positions, UOp.const(0, d.dtype)))
-    taken = tensors.reshape(d, positions.shape) if is_whole else tensors.gather(d, positions)
+        return None if is_whole(node) else node.replace(src=(d, positions, UOp.const(0, d.dtype)))
+    taken = tensors.reshape(d, positions.shape) if is_whole(node) else tensors.gather(d, positions)
     if node.op is Ops.SCATTER and node.arg is None:
         writers = tensors.positions_of(positions)
         nobody = tensors.expand(UOp.const(0), base.shape)

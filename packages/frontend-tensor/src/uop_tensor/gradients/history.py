@@ -9,14 +9,15 @@ version holds a mark, and nothing here runs while no cell requires a gradient.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from uop.errors import GradientError
-from uop.ir import Ops, UOp, tensors
+from uop.ir import Ops, UOp
 from uop.runtime.storage import Storage
+from uop_autodiff.marks import mark, with_sources
 from uop_autodiff.reverse import varying_sources
 
 if TYPE_CHECKING:
@@ -90,29 +91,12 @@ class Step(NamedTuple):
     depth: int
 
 
-_MARK, _READ = Ops.FUSE, Ops.DETACH
+_READ = Ops.DETACH
 
 READS: set[weakref.ref[UOp]] = set()
 """The reads that are part of some op in the making. While there is none, no graph needs `split`."""
 _plain: weakref.WeakSet[UOp] = weakref.WeakSet()
 """Nodes below which there is no read."""
-
-
-def mark(graph: UOp, tag: object) -> UOp:
-    """The same value, as a node that no other equal value shares."""
-    return UOp(_MARK, graph.dtype, (graph,), tag=tag)
-
-
-def is_mark(node: UOp) -> bool:
-    return node.op is _MARK and node.tag is not None
-
-
-def with_sources(node: UOp, changed: Mapping[UOp, UOp]) -> UOp:
-    """As the op would have built it on those sources, so that a value and its history meet."""
-    src = tuple([changed.get(source, source) for source in node.src])
-    if src == node.src:
-        return node
-    return tensors.reshape(src[0], node.shape) if node.op is Ops.RESHAPE else node.replace(src=src)
 
 
 def state_of(cell: Cell) -> State:

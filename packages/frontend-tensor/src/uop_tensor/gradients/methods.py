@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from uop.errors import DeviceError, DTypeError, GradientError, ShapeError, TraceError
 from uop.ir import UOp, tensors
+from uop_autodiff.checkpoints import Stored
+from uop_autodiff.marks import mark, with_rule
 from uop_tensor.cells import Cell, new_cell
 from uop_tensor.gradients import history, sweep
-from uop_tensor.gradients.history import BACKWARD, History, Leaf
+from uop_tensor.gradients.history import BACKWARD, History, Leaf, Step
 from uop_tensor.graphs import updates
 from uop_tensor.reading import Reading
 from uop_tensor.shapes import shown
@@ -50,7 +52,7 @@ class Gradients(Reading):
             raise GradientError("this tensor was computed from a leaf. Use its .detach().")
         if trace is not None and cell in trace.parameters.values():
             raise TraceError(
-                "jit cannot change requires_grad of a tensor from outside its function"
+                f"{trace.transform} cannot change requires_grad of a tensor from outside it"
             )
         cell.gradient = Leaf(cell.device) if requires_grad else None
         return self
@@ -78,6 +80,15 @@ class Gradients(Reading):
             old = base if not self._view else _zeros_or(leaf.grad, base)
             whole = updates.assign(old, self._view, value) if self._view else value
             leaf.grad = new_cell(whole, cell.device, [gradient._cell.current()])
+
+    def contiguous_backward(self) -> Self:
+        """A copy whose gradient the scheduler gives memory, instead of fusing it into its readers."""
+        cell = self._cell.current()
+        copy = new_cell(apply(cell.operand, self._view), cell.device, (cell,))
+        if isinstance(state := copy.gradient, History):
+            (graph,) = with_rule(Stored(), [state.graph], [state.graph])
+            copy.gradient = state._replace(graph=mark(graph, Step(cell.device, state.depth)))
+        return self._over(copy, ())
 
     def _like_this(self, other: Any, name: str) -> UOp:
         """The value of a tensor that must have this one's shape, dtype and device."""

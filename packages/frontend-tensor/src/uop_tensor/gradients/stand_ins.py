@@ -1,11 +1,15 @@
-"""The gradient's state of a cell that stands in for another while `jit` traces."""
+"""The gradient's state of a cell that stands in for another during a trace."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from uop.errors import GradientError
+from uop.ir import UOp
+from uop_autodiff.marks import mark
 from uop_tensor.gradients.history import History, Leaf, State, overwritten, state_of
+from uop_tensor.tracing.trace import ACTIVE
 
 if TYPE_CHECKING:
     from uop_tensor.cells import Cell
@@ -46,3 +50,41 @@ def stand_in_state(cell: Cell, new_parameter: NewParameter, is_recording: bool) 
     if isinstance(state, History) and is_recording:
         raise NeedsHistory
     return TracedLeaf(state, new_parameter) if isinstance(state, Leaf) else overwritten(state)
+
+
+class Borrowed(Leaf):
+    """Marks a parameter of a trace that keeps histories. Its gradient belongs to the caller."""
+
+    def __init__(self, device: str, slot: int) -> None:
+        super().__init__(device)
+        self.slot = slot
+
+    @property
+    def grad(self) -> Cell | None:
+        raise _refusal()
+
+    @grad.setter
+    def grad(self, cell: Cell | None) -> None:
+        raise _refusal()
+
+
+class NeedsPython(BaseException):
+    """Ends a trace of `jit` that needs both a history from outside and a `.grad`."""
+
+
+def _refusal() -> BaseException:
+    trace = ACTIVE.get()
+    assert trace is not None
+    if trace.transform == "jit":
+        return NeedsPython()
+    return GradientError(
+        f"backward and .grad cannot reach a tensor from outside {trace.transform}. Use uop.grad "
+        "there, or call backward on the result."
+    )
+
+
+def borrowed_state(cell: Cell, placeholder: UOp, slot: int, is_recording: bool) -> State:
+    state, tag = state_of(cell), Borrowed(cell.device, slot)
+    if isinstance(state, History):
+        return History(mark(placeholder, tag), 0, state.purposes) if is_recording else None
+    return tag if isinstance(state, Leaf) else state

@@ -7,12 +7,13 @@ is very deep is cut into stretches, and the tensors between them are computed an
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from uop.ir import UOp
 from uop.runtime import driver
 from uop.runtime.storage import Storage
 from uop_autodiff import vjp
+from uop_autodiff.marks import is_mark, mark, rebuilt, values_of
 from uop_tensor.cells import MAX_DEPTH, Cell, StoredCell, new_cell
 from uop_tensor.gradients.history import (
     BACKWARD,
@@ -21,10 +22,7 @@ from uop_tensor.gradients.history import (
     Lost,
     Purpose,
     Step,
-    is_mark,
-    mark,
     recording,
-    with_sources,
 )
 from uop_tensor.graphs import updates
 from uop_tensor.tracing.trace import ACTIVE
@@ -32,21 +30,6 @@ from uop_tensor.tracing.trace import ACTIVE
 
 class _Cut:
     """The tag of a tensor that lies between two stretches."""
-
-
-def _unmarked(
-    roots: Iterable[UOp], keeps: Callable[[UOp], bool], cuts: Mapping[UOp, UOp]
-) -> list[UOp]:
-    """The graphs with only some of their marks, and with the `cuts` replaced."""
-    sink, done = UOp.sink(*roots), dict(cuts)
-    for node in sink.toposort(lambda node: node not in cuts)[:-1]:
-        is_dropped = is_mark(node) and not keeps(node)
-        done[node] = done[node.src[0]] if is_dropped else with_sources(node, done)
-    return [done[root] for root in sink.src]
-
-
-def values_of(graphs: Iterable[UOp]) -> list[UOp]:
-    return _unmarked(graphs, lambda node: False, {})
 
 
 def _is_step(node: UOp) -> bool:
@@ -81,14 +64,14 @@ def gradients(
     """The gradient for each mark whose tag is wanted. The graphs still hold marks, if uncut."""
     root, trace = history.graph, ACTIVE.get()
     if trace is not None:
-        trace.has_differentiated = True
+        trace.root.has_differentiated = True
     is_cut = may_cut and trace is None and history.depth >= MAX_DEPTH
     stretches = _stretches(root) if is_cut else [[root]]
 
     cuts: dict[UOp, UOp] = {}
     graphs = []
     for ends in stretches:
-        graphs.append(_unmarked(ends, lambda node: not _is_step(node), cuts))
+        graphs.append(rebuilt(ends, cuts, _is_step))
         if ends is not stretches[-1]:
             values = _realized(graphs[-1], (end.tag.device for end in ends))
             cuts |= {end: mark(x, _Cut()) for end, x in zip(ends, values, strict=True)}

@@ -1,7 +1,7 @@
 """What a trace assumes of gradients, and what its replay does to them.
 
-A replay records no history. So a function that takes its own gradient is replayed, and what it
-computes has lost its history. One whose results are to be differentiated later runs without `jit`.
+A compiled replay records no history. A function that takes its own gradient is one, so what it
+computes has lost its history. One whose results are to be differentiated later is not compiled.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from typing import Any
 
 from uop_tensor.cells import Cell, StoredCell
 from uop_tensor.gradients.history import FOR_BACKWARD, History, Leaf, Lost, State, state_of
-from uop_tensor.gradients.stand_ins import TracedLeaf
+from uop_tensor.gradients.stand_ins import NeedsHistory, TracedLeaf
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing.trace import Trace
 
 _REPLAYED = Lost("it came out of a jit function that takes a gradient itself", FOR_BACKWARD)
 
 
-def _kinds(cells: Sequence[Cell]) -> list[type[State]]:
+def kinds_of(cells: Sequence[Cell]) -> list[type[State]]:
     return [type(cell.gradient and state_of(cell)) for cell in cells]
 
 
@@ -36,25 +36,25 @@ class Effects:
         made = {n: x._cell.current() for n, x in enumerate(results) if isinstance(x, Tensor)}
         outer = list(trace.parameters)
         inner: dict[Cell, int] = {cell: n for n, cell in enumerate(trace.parameters.values())}
-        self._kinds = _kinds(outer)
+        self._kinds = kinds_of(outer)
         self._count = len(results)
         self._found: dict[int, int | None] = {}
         """For each leaf whose `.grad` was read: the parameter that takes it, if there was one."""
         self._left: dict[int, int | None] = {}
         """For each leaf whose `.grad` was set: the result that it was set to, if any."""
         self._states: dict[int, State] = {}
-        self.needs_history = False
+        self.needs_python = False
         for slot, cell in enumerate(inner):
             state = state_of(cell)
             if isinstance(state, TracedLeaf):
                 self._note_leaf(slot, state, inner, results)
                 # Two parameters would be one memory.
-                self.needs_history |= state.was_read and state.outer.grad in trace.parameters
+                self.needs_python |= state.was_read and state.outer.grad in trace.parameters
             elif cell.version is not cell.first and (state or outer[slot].gradient):
                 self._states[slot] = _REPLAYED if isinstance(state, History) else state
         self._lost = [n for n, cell in made.items() if cell not in inner and state_of(cell)]
-        if not trace.has_differentiated:
-            self.needs_history |= bool(self._lost) or _REPLAYED in self._states.values()
+        if not trace.has_differentiated and (self._lost or _REPLAYED in self._states.values()):
+            raise NeedsHistory
 
     def _note_leaf(
         self, slot: int, leaf: TracedLeaf, inner: Mapping[Cell, int], results: list[Any]
@@ -69,15 +69,15 @@ class Effects:
     def are_none(self) -> bool:
         """No parameter or result has anything to do with a gradient."""
         has_state = any(kind is not NoneType for kind in self._kinds)
-        return not (has_state or self._left or self._states or self._lost or self.needs_history)
+        return not (has_state or self._left or self._states or self._lost or self.needs_python)
 
     def holds(self, cells: Sequence[Cell]) -> bool:
-        if _kinds(cells) != self._kinds:
+        if kinds_of(cells) != self._kinds:
             return False
         grads = [_leaf(cells[slot]).grad for slot in self._found]
         if [x is None for x in grads] != [place is None for place in self._found.values()]:
             return False
-        return self.needs_history or not any(grads) or set(grads).isdisjoint(cells)
+        return self.needs_python or not any(grads) or set(grads).isdisjoint(cells)
 
     def give_grads(self, cells: list[StoredCell]) -> None:
         """Put each `.grad` that the function reads in its place among the parameters."""

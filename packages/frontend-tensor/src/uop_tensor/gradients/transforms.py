@@ -10,9 +10,10 @@ from typing import Any
 
 from uop.errors import DTypeError, ShapeError
 from uop.ir import UOp, tensors
-from uop_tensor.cells import new_cell
+from uop_autodiff.marks import mark, values_of
+from uop_tensor.cells import Cell, new_cell
 from uop_tensor.gradients import history, sweep
-from uop_tensor.gradients.history import RECORDING, History, Purpose, Step, mark
+from uop_tensor.gradients.history import RECORDING, History, Purpose, Step
 from uop_tensor.tensor import Tensor, as_tensor, from_cell
 from uop_tensor.tracing import trees
 
@@ -41,12 +42,13 @@ class _Input:
 
 
 def value_and_grad(
-    function: Callable[..., Any], argnums: int | Sequence[int] = 0
-) -> Callable[..., tuple[Tensor, Any]]:
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
     """A function that returns the 0-d result of `function`, and its gradient.
 
     The gradient is by the argument at `argnums`, and nests as that does. A sequence of positions
-    gives a tuple. `function` gets copies of those arguments, and may write to them.
+    gives a tuple. `function` gets copies of those arguments, and may write to them. With
+    `has_aux` it returns a pair, and the value is that pair, of which the first is differentiated.
     """
     if not callable(function):
         raise TypeError(f"a gradient is taken of a function, not of {type(function).__name__}")
@@ -54,7 +56,7 @@ def value_and_grad(
     name = getattr(function, "__name__", type(function).__name__)
 
     @functools.wraps(function, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         chosen = {n % len(args) for n in positions if -len(args) <= n < len(args)}
         if len(chosen) != len(positions):
             raise TypeError(
@@ -69,22 +71,35 @@ def value_and_grad(
             for position, copy in zip(positions, copies, strict=True):
                 arguments[position] = copy
             with history.recording(True):
-                value = _scalar(function(*arguments, **kwargs), name).copy()
+                result = function(*arguments, **kwargs)
+                first, aux = _pair(result, name) if has_aux else (result, None)
+                value = _scalar(first, name).copy()
+            extras, nesting = trees.flatten(aux)
+            extras = [x.copy() if isinstance(x, Tensor) else x for x in extras]
         finally:
             purpose.is_open = False
-        found = trees.unflatten(_gradients(value, purpose, [node for _, node in inputs]), structure)
-        return value, found[0] if isinstance(argnums, int) else found
+        beside = [x._cell for x in extras if isinstance(x, Tensor)]
+        gradients = _gradients(value, purpose, [node for _, node in inputs], beside)
+        found = trees.unflatten(gradients, structure)
+        result = (value, trees.unflatten(extras, nesting)) if has_aux else value
+        return result, found[0] if isinstance(argnums, int) else found
 
     return differentiated
 
 
-def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """A function that returns the gradient of `function`, as `value_and_grad` describes it."""
-    both = value_and_grad(function, argnums)
+def grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the gradient of `function`, as `value_and_grad` describes it.
+
+    With `has_aux`, it returns the gradient and the second of the pair that `function` returns.
+    """
+    both = value_and_grad(function, argnums, has_aux)
 
     @functools.wraps(function, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        return both(*args, **kwargs)[1]
+        value, found = both(*args, **kwargs)
+        return (found, value[1]) if has_aux else found
 
     return gradient
 
@@ -104,9 +119,16 @@ def _input(leaf: Any, purpose: Purpose, name: str) -> tuple[Tensor, UOp]:
     return copy, node
 
 
+def _pair(result: Any, name: str) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(f"with has_aux, {name} must return a pair, not {type(result).__name__}")
+    return result[0], result[1]
+
+
 def _scalar(result: Any, name: str) -> Tensor:
     if not isinstance(result, Tensor):
-        raise TypeError(f"{name} must return a 0-d tensor, not {type(result).__name__}")
+        hint = ". For a pair, pass has_aux=True." if isinstance(result, tuple) else ""
+        raise TypeError(f"{name} must return a 0-d tensor, not {type(result).__name__}{hint}")
     if result.ndim:
         raise ShapeError(
             f"{name} must return a 0-d tensor, not one of shape {result.shape}. Sum it?"
@@ -116,7 +138,9 @@ def _scalar(result: Any, name: str) -> Tensor:
     return result
 
 
-def _gradients(value: Tensor, purpose: Purpose, inputs: Sequence[UOp]) -> list[Tensor]:
+def _gradients(
+    value: Tensor, purpose: Purpose, inputs: Sequence[UOp], beside: Sequence[Cell]
+) -> list[Tensor]:
     """They have a history in turn, if an outer `grad` or a later `backward` can need one."""
     recorded = value._cell.gradient
     if not RECORDING.get():
@@ -129,10 +153,10 @@ def _gradients(value: Tensor, purpose: Purpose, inputs: Sequence[UOp]) -> list[T
         totals = {node.tag: total for node, total in found.items()}
     graphs = [totals.get(x.tag, tensors.expand(UOp.const(0, x.dtype), x.shape)) for x in inputs]
     cells = []
-    for node, graph, version in zip(inputs, graphs, sweep.values_of(graphs), strict=True):
+    for node, graph, version in zip(inputs, graphs, values_of(graphs), strict=True):
         cells.append(cell := new_cell(version, node.tag.device))
         if outer is not None:
             cell.gradient = outer._replace(graph=mark(graph, Step(cell.device, outer.depth)))
     if outer is None or outer.purposes & {history.BACKWARD}:
-        sweep.realize_together([value._cell, *cells])
+        sweep.realize_together([value._cell, *beside, *cells])
     return [from_cell(cell) for cell in cells]

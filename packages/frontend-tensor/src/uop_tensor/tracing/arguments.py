@@ -13,7 +13,7 @@ from uop.dtypes import Scalar
 from uop.errors import TraceError
 from uop.ir import Ops
 from uop_tensor import host, shapes
-from uop_tensor.cells import StoredCell
+from uop_tensor.cells import StoredCell, stand_in
 from uop_tensor.shapes import Shape
 from uop_tensor.tensor import Tensor, device_named, from_cell
 from uop_tensor.tracing.scalars import Exactly, Kind, kind_of
@@ -74,7 +74,7 @@ class Arguments:
         leaves = []
         for leaf, description in zip(self.leaves, self.signature, strict=True):
             if isinstance(leaf, Tensor):
-                cell = leaf._cell.stored("jit").stand_in(trace)
+                cell = stand_in(trace, leaf._cell)
                 leaves.append(
                     from_cell(cell, _with_variables(cell.version.shape, leaf._view, trace))
                 )

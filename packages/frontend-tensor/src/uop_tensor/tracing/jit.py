@@ -9,10 +9,10 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from uop.settings import current_options
 from uop_tensor.gradients.history import RECORDING
-from uop_tensor.gradients.stand_ins import NeedsHistory
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
 from uop_tensor.tracing.recording import Recording
+from uop_tensor.tracing.replays import record
 from uop_tensor.tracing.shortcuts import Shortcut
 from uop_tensor.tracing.symbols import forced
 from uop_tensor.tracing.trace import ACTIVE
@@ -65,11 +65,9 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
                 if (values := recording.scalars_for(arguments)) is not None:
                     break
             else:
-                recording = Recording(function, arguments, structure)
+                recording = record(function, arguments, structure)
                 values = recording.scalars_for(arguments)
                 recordings = (recording, *recordings[: MAX_RECORDINGS - 1])
-        except NeedsHistory:
-            values = None
         finally:
             cache[key] = recordings
             if len(cache) > MAX_SIGNATURES:

@@ -1,4 +1,4 @@
-"""One trace of a function, and its replay on other arguments.
+"""One trace of a function: when it holds, and how its results are put together again.
 
 The trace's parameters are the arguments' cells and then the captured ones. Its outputs are the new
 versions of the parameters that were written, and then the cells that the results are views of.
@@ -7,7 +7,10 @@ versions of the parameters that were written, and then the cells that the result
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+import operator
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +19,12 @@ from uop.dtypes import Scalar
 from uop.errors import TraceError
 from uop.ir import UOp
 from uop.ir.evaluate import compile_scalars
-from uop.runtime.driver import Executable
 from uop_tensor import views
 from uop_tensor.cells import Cell, StoredCell
-from uop_tensor.gradients.traced import Effects
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
+from uop_tensor.tracing.closures import written_by
 from uop_tensor.tracing.guards import Guards, put
 from uop_tensor.tracing.scalars import variable_name
 from uop_tensor.tracing.shortcuts import Shortcut
@@ -56,40 +58,33 @@ class _Frozen(NamedTuple):
 _Result = _Argument | _Viewed | _Number | _Frozen
 
 
-class Recording:
+class Recording(ABC):
     def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, structure: trees.Structure
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        structure: trees.Structure,
+        trace: Trace,
     ) -> None:
-        trace = Trace()
         name = getattr(function, "__qualname__", type(function).__name__)
-        outputs, devices = self._record(function, name, arguments, structure, trace)
-        _settle_survivors(trace, name)
-        self._names = [variable_name(number) for number in range(len(arguments.numbers))]
-        self._guards = Guards(trace.reads, Tensor)
-        self._assignments = [(x, key, forced(value)) for x, key, value in trace.reads.assignments]
-        self._holds = trace.scalars.checker()
-        self._captured = list(trace.parameters)[len(arguments.cells) :]
-        self._reached = frozenset(trace.captured)
-        self._aliases = [cell if cell in trace.captured else None for cell in arguments.cells]
+        try:
+            self._record(function, name, arguments, structure, trace)
+            _settle_survivors(trace, name)
+            self._names = [variable_name(number) for number in range(len(arguments.numbers))]
+            self._guards = Guards(trace.reads, Tensor)
+            self._assignments = [(x, key, forced(new)) for x, key, new in trace.reads.assignments]
+            self._holds = trace.scalars.checker()
+            self._captured: list[Any] = list(trace.parameters)[len(arguments.cells) :]
+            self._reached = frozenset(trace.captured)
+        finally:
+            trace.release()
+        self._aliases = [cell if cell in self._reached else None for cell in arguments.cells]
         """For each cell among the arguments: itself, if the function also reached it otherwise."""
-        placeholders = [cell.first for cell in trace.parameters.values()]
-        self._executable = Executable(outputs, devices, placeholders)
-        trace.release()
-        self._new = len(outputs) - len(self._written)
-
         nodes = [result.node for result in self._results if isinstance(result, _Number)]
         steps = [step for r in self._results if isinstance(r, _Viewed) for step in r.view]
         nodes += [dim for s in steps for dim in (*s.shape, *s.offsets) if isinstance(dim, UOp)]
         self._nodes = list(dict.fromkeys(nodes))
         self._evaluate = compile_scalars(self._nodes)
-        new = range(len(placeholders), len(placeholders) + self._new)
-        self._is_simple = (
-            self.effects.are_none
-            and trace.scalars.are_none
-            and not (self._written or self._assignments or any(self._aliases))
-            and all(isinstance(result, _Viewed) for result in self._results)
-            and self._results == [_Viewed(slot, ()) for slot in new]
-        )
 
     def _record(
         self,
@@ -98,89 +93,100 @@ class Recording:
         arguments: Arguments,
         structure: trees.Structure,
         trace: Trace,
-    ) -> tuple[list[UOp], list[str]]:
-        """Run the function, and give each output and its device. No tensor of it is kept."""
+    ) -> None:
+        """Run the function. No tensor of it is kept."""
         stand_ins = arguments.stand_ins(trace)
         args, kwargs = trees.unflatten(stand_ins, structure)
         token = ACTIVE.set(trace)
         try:
             leaves, self._structure = trees.flatten(function(*args, **kwargs))
-            self.effects = Effects(trace, leaves)
-            cells = [leaf._cell.current() for leaf in leaves if isinstance(leaf, Tensor)]
+            after, shape_after = trees.flatten((args, kwargs))
+            if shape_after != structure or any(map(operator.is_not, after, stand_ins)):
+                raise TraceError(
+                    f"{name} changed a list, dict or dataclass that it was given, which jit cannot "
+                    "do for the caller. Write into the tensor (x[...] = value), or return the new "
+                    "value."
+                )
+            self._add_results(trace, leaves)
+            made = self._note_results(trace, leaves, stand_ins)
+            self._written = written_by(trace)
+            self._keep(trace, made)
         finally:
             ACTIVE.reset(token)
             trace.reads.undo()
         require_unchanged(trace.reads)
-        after, shape_after = trees.flatten((args, kwargs))
-        if shape_after != structure or any(
-            a is not b for a, b in zip(after, stand_ins, strict=True)
-        ):
-            raise TraceError(
-                f"{name} changed a list, dict or dataclass that it was given, which jit cannot do "
-                "for the caller. Write into the tensor (x[...] = value), or return the new value."
-            )
 
-        parameters = list(trace.parameters.values())
-        self._written = [n for n, cell in enumerate(parameters) if cell.version is not cell.first]
-        outputs = [parameters[slot].version for slot in self._written]
-        devices = [parameters[slot].device for slot in self._written]
-        slots: dict[Cell, int] = {cell: slot for slot, cell in enumerate(parameters)}
+    def _note_results(self, trace: Trace, leaves: list[Any], stand_ins: list[Any]) -> list[Cell]:
+        """The new cells that the results are views of."""
+        uses = Counter(leaf._cell.current() for leaf in leaves if isinstance(leaf, Tensor))
+        slots: dict[Cell, int] = {cell: n for n, cell in enumerate(trace.parameters.values())}
         positions = {id(leaf): position for position, leaf in enumerate(stand_ins)}
         self._results: list[_Result] = []
         for leaf in leaves:
             if not isinstance(leaf, Tensor):
                 is_traced = isinstance(leaf, Symbol) and leaf.scalars is trace.scalars
                 self._results.append(_Number(leaf.node) if is_traced else _Frozen(leaf))
-                continue
-            if id(leaf) in positions:
+            elif id(leaf) in positions:
                 self._results.append(_Argument(positions[id(leaf)]))
-                continue
-            cell = trace.parameters.get(leaf._cell, leaf._cell)  # type: ignore[arg-type]
-            view = leaf._view
-            if cell not in slots:
-                slots[cell] = len(slots)
-                version = cell.version
-                if view and cells.count(cell) == 1 and not views.is_broadcast(view):
+            else:
+                cell, view = leaf._cell.current(), leaf._view
+                if view and cell not in slots and uses[cell] == 1 and not views.is_broadcast(view):
                     # Nothing else can see the rest of the cell, so it is never computed.
-                    version, view = views.apply(version, view), ()
-                outputs.append(version)
-                devices.append(cell.device)
-            self._results.append(_Viewed(slots[cell], view))
-        return outputs, devices
+                    cell, view = leaf.copy()._cell, ()
+                self._results.append(_Viewed(slots.setdefault(cell, len(slots)), view))
+        return list(slots)[len(trace.parameters) :]
+
+    def _add_results(self, trace: Trace, leaves: list[Any]) -> None:  # noqa: B027
+        """Append any tensors that a replay needs beside the function's results."""
+
+    @abstractmethod
+    def _keep(self, trace: Trace, made: Sequence[Cell]) -> None:
+        """Keep the graphs of the parameters that were written, and of the new cells."""
+
+    @abstractmethod
+    def _suits(self, cells: Sequence[StoredCell]) -> bool:
+        """Whether the parameters are as they were, in all that concerns gradients."""
+
+    @abstractmethod
+    def _run(self, cells: list[Any], values: dict[str, Scalar]) -> None:
+        """Write to the parameters, and append the new cells to them."""
+
+    def _finish(self, cells: Sequence[Cell], leaves: list[Any]) -> None:  # noqa: B027
+        """Take back from the results what `_add_results` appended."""
+
+    def _makes_only(self, count: int) -> bool:
+        """Whether a call does nothing but return this many new tensors, whole."""
+        first = len(self._aliases) + len(self._captured)
+        return (
+            not (self._written or self._assignments or any(self._aliases))
+            and all(isinstance(result, _Viewed) for result in self._results)
+            and self._results == [_Viewed(slot, ()) for slot in range(first, first + count)]
+        )
 
     def scalars_for(self, arguments: Arguments) -> dict[str, Scalar] | None:
         """The value of each variable, or `None` if this trace does not hold for the arguments."""
         for cell, alias in zip(arguments.cells, self._aliases, strict=True):
             if (cell if cell in self._reached else None) is not alias:
                 return None
-        if not self._guards.hold() or not self.effects.holds([*arguments.cells, *self._captured]):
+        if not self._guards.hold() or not self._suits([*arguments.cells, *self._captured]):
             return None
         values = dict(zip(self._names, arguments.numbers, strict=True))
         return values if self._holds(values) else None
 
     def can_replay(self, arguments: Arguments) -> bool:
-        return not (self.effects.needs_history or self._writes_overlapping_memory(arguments))
-
-    def _writes_overlapping_memory(self, arguments: Arguments) -> bool:
-        """Whether a write would change another parameter, through memory that both share."""
-        if not self._written:
-            return False
+        """Not if a write would change another parameter, through memory that both share."""
         cells = [*arguments.cells, *self._captured]
         for written in (cells[slot] for slot in self._written if cells[slot].is_shared):
             for other in cells:
                 if other is not written and other.is_shared:
                     first, second = (cell.storage.share().host_array() for cell in (written, other))
                     if np.may_share_memory(first, second):
-                        return True
-        return False
+                        return False
+        return True
 
     def replay(self, arguments: Arguments, values: dict[str, Scalar]) -> Any:
         cells = [*arguments.cells, *self._captured]
-        self.effects.give_grads(cells)
-        storages = [cell.storage for cell in cells]
-        targets = [*(storages[slot] for slot in self._written), *(None,) * self._new]
-        made = self._executable.run(storages, values, targets)[len(self._written) :]
-        cells += map(StoredCell, made)
+        self._run(cells, values)
         numbers: dict[Any, Any] = dict(zip(self._nodes, self._evaluate(values), strict=True))
         leaves = []
         for result in self._results:
@@ -191,21 +197,14 @@ class Recording:
                 leaves.append(arguments.leaves[result.position])
             else:
                 leaves.append(numbers[result.node] if isinstance(result, _Number) else result.value)
-        self.effects.apply(cells, leaves)
+        self._finish(cells, leaves)
         for assignment in self._assignments:
             put(*assignment)
         return trees.unflatten(leaves, self._structure)
 
     def shortcut(self, arguments: Arguments, structure: trees.Structure) -> Shortcut | None:
         """After a replay, a quicker way to repeat it, if the call is simple enough."""
-        if not self._is_simple:
-            return None
-        tensors = tuple(x for x in arguments.leaves if type(x) is Tensor and not x._view)
-        if structure != trees.flatten((tensors, {}))[1] or len(arguments.cells) != len(tensors):
-            return None
-        cells = [*arguments.cells, *self._captured]
-        run = self._executable.pure_run([cell.storage for cell in cells])
-        return run and Shortcut(run, len(tensors), self._captured, self._structure, self._guards)
+        return None
 
 
 def _with_numbers(view: View, numbers: dict[Any, Any]) -> View:

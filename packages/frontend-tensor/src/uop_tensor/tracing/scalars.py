@@ -61,7 +61,7 @@ class _Derivation(NamedTuple):
 
 class Scalars:
     def __init__(self) -> None:
-        self._values: dict[str, Scalar] = {}
+        self.values: dict[str, Scalar] = {}
         self._guards: dict[UOp, Scalar] = {}
         self._derivations: list[_Derivation] = []
         self._derived: dict[Hashable, Any] = {}
@@ -69,13 +69,13 @@ class Scalars:
         """Every symbol over these variables."""
 
     def variable(self, value: Scalar, kind: Kind) -> UOp:
-        name = variable_name(len(self._values))
-        self._values[name] = value
+        name = variable_name(len(self.values))
+        self.values[name] = value
         return UOp.variable(name, kind.low, kind.high, kind.dtype)
 
     def peek(self, node: UOp) -> Any:
         """The value during this trace. Nothing that is traced may depend on it."""
-        return node.arg if node.op is Ops.CONST else evaluate(node, self._values)
+        return node.arg if node.op is Ops.CONST else evaluate(node, self.values)
 
     def guard(self, node: UOp) -> Any:
         """The value of an integer or a condition, which every replay must give it too."""
@@ -109,7 +109,7 @@ class Scalars:
 
     @property
     def are_none(self) -> bool:
-        return not self._values and not self._derivations
+        return not self.values and not self._derivations
 
     def checker(self) -> Callable[[dict[str, Scalar]], bool]:
         """A function that adds the derived variables to the given ones, and tests the guards."""

@@ -11,23 +11,33 @@ from uop_tensor.tracing.guards import Reads
 from uop_tensor.tracing.scalars import Scalars
 
 if TYPE_CHECKING:
-    from uop_tensor.cells import StoredCell, TracedCell
+    from uop_tensor.cells import Cell, TracedCell
     from uop_tensor.tensor import Tensor
 
 
 class Trace:
-    def __init__(self) -> None:
-        self.scalars = Scalars()
-        self.reads = Reads()
-        self.parameters: dict[StoredCell, TracedCell] = {}
+    """One that begins inside another has that one's numbers, and its cells as parameters."""
+
+    def __init__(self, transform: str = "jit", keeps_history: bool = False) -> None:
+        self.transform = transform
+        self.keeps_history = keeps_history
+        """Whether histories from outside go on through it, so that it cannot be compiled."""
+        parent = self.parent = ACTIVE.get()
+        self.scalars: Scalars = parent.scalars if parent else Scalars()
+        self.reads: Reads = parent.reads if parent else Reads()
+        self.parameters: dict[Cell, TracedCell] = {}
         """What stands for each cell from outside, in the order that they were first touched."""
-        self.captured: set[StoredCell] = set()
+        self.captured: set[Cell] = set()
         """The cells that the function reached without an argument."""
-        self.tensors: list[weakref.ref[Tensor]] = []
+        self.tensors: list[weakref.ref[Tensor]] = parent.tensors if parent else []
         """Every tensor that was made during the trace."""
         self.is_recording = RECORDING.get()
         """Whether gradients were being recorded when it began."""
         self.has_differentiated = False
+
+    @property
+    def root(self) -> Trace:
+        return self.parent.root if self.parent else self
 
     def release(self) -> None:
         """Let go of the cells from outside. In a cycle, their memory would await a collection."""

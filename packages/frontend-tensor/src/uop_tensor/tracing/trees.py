@@ -87,3 +87,26 @@ def _join(branch: Branch, children: list[Any]) -> Any:
     for name, child in items:
         object.__setattr__(instance, str(name), child)
     return instance
+
+
+def spread(prefix: Any, tree: Any, name: str) -> list[Any]:
+    """For each leaf of `tree`, the leaf of `prefix` that lies at it or above it."""
+    found = []
+    pairs = [(prefix, tree)]
+    while pairs:
+        given, part = pairs.pop()
+        if (above := _split(given)) is None:
+            found += [given] * len(flatten(part)[0])
+            continue
+        below = _split(part)
+        if below is None or set(above[0].keys) != set(below[0].keys):
+            has = "no parts" if below is None else f"the parts {list(below[0].keys)}"
+            raise TypeError(
+                f"{name} has the parts {list(above[0].keys)}, where the {type(part).__name__} "
+                f"that it is for has {has}"
+            )
+        by_key = dict(zip(above[0].keys, above[1], strict=True))
+        pairs += reversed(
+            [(by_key[key], x) for key, x in zip(below[0].keys, below[1], strict=True)]
+        )
+    return found

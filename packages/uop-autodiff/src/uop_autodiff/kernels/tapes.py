@@ -30,6 +30,10 @@ def trips_variable(number: int) -> UOp:
     return UOp.variable(f"trips.{number}", 0, 2**48)
 
 
+def is_trips(name: str) -> bool:
+    return name.startswith("trips.")
+
+
 class _Tape(NamedTuple):
     memory: UOp
     dtype: DType

@@ -1,0 +1,104 @@
+"""The ways to replay a trace: compiled, or, where a gradient is to pass through, as lazy graphs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from uop.dtypes import Scalar
+from uop.runtime.driver import Executable
+from uop_tensor.cells import Cell, StoredCell
+from uop_tensor.gradients.stand_ins import NeedsHistory, NeedsPython
+from uop_tensor.gradients.traced import Effects, kinds_of
+from uop_tensor.tensor import Tensor
+from uop_tensor.tracing import trees
+from uop_tensor.tracing.arguments import Arguments
+from uop_tensor.tracing.closures import close
+from uop_tensor.tracing.recording import Recording
+from uop_tensor.tracing.shortcuts import Shortcut
+from uop_tensor.tracing.trace import Trace
+
+
+def record(
+    function: Callable[..., Any], arguments: Arguments, structure: trees.Structure
+) -> Recording:
+    with suppress(NeedsHistory):
+        return _Compiled(function, arguments, structure, Trace())
+    return _Lazy(function, arguments, structure)
+
+
+class _Compiled(Recording):
+    def _add_results(self, trace: Trace, leaves: list[Any]) -> None:
+        self._effects = Effects(trace, leaves)
+
+    def _keep(self, trace: Trace, made: Sequence[Cell]) -> None:
+        parameters = list(trace.parameters.values())
+        cells = [*(parameters[slot] for slot in self._written), *made]
+        self._executable = Executable(
+            [cell.version for cell in cells],
+            [cell.device for cell in cells],
+            [cell.first for cell in parameters],
+        )
+        self._new, self._scalars = len(made), trace.scalars
+
+    def _suits(self, cells: Sequence[StoredCell]) -> bool:
+        return self._effects.holds(cells)
+
+    def can_replay(self, arguments: Arguments) -> bool:
+        return not self._effects.needs_python and super().can_replay(arguments)
+
+    def _run(self, cells: list[Any], values: dict[str, Scalar]) -> None:
+        self._effects.give_grads(cells)
+        storages = [cell.storage for cell in cells]
+        targets = [*map(storages.__getitem__, self._written), *(None,) * self._new]
+        cells += map(
+            StoredCell, self._executable.run(storages, values, targets)[len(self._written) :]
+        )
+
+    def _finish(self, cells: Sequence[Cell], leaves: list[Any]) -> None:
+        self._effects.apply(cells, leaves)
+
+    def shortcut(self, arguments: Arguments, structure: trees.Structure) -> Shortcut | None:
+        if not (self._effects.are_none and self._scalars.are_none and self._makes_only(self._new)):
+            return None
+        tensors = tuple(x for x in arguments.leaves if type(x) is Tensor and not x._view)
+        if structure != trees.flatten((tensors, {}))[1] or len(arguments.cells) != len(tensors):
+            return None
+        cells = [*arguments.cells, *self._captured]
+        run = self._executable.pure_run([cell.storage for cell in cells])
+        return run and Shortcut(run, len(tensors), self._captured, self._structure, self._guards)
+
+
+class _Lazy(Recording):
+    """Its results join the caller's graph and history, so `backward` fuses across the call.
+
+    A function that also touches a `.grad` is not replayed. Only what it had met by then is kept.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Arguments, structure: trees.Structure
+    ) -> None:
+        self._needs_python = False
+
+        @functools.wraps(function, updated=())
+        def until_a_grad(*args: Any, **kwargs: Any) -> Any:
+            with suppress(NeedsPython):
+                return function(*args, **kwargs)
+            self._needs_python = True
+
+        super().__init__(until_a_grad, arguments, structure, Trace(keeps_history=True))
+
+    def _keep(self, trace: Trace, made: Sequence[Cell]) -> None:
+        self._kinds = kinds_of(list(trace.parameters))
+        self._closure = close(trace, made)
+
+    def _suits(self, cells: Sequence[StoredCell]) -> bool:
+        return kinds_of(cells) == self._kinds
+
+    def can_replay(self, arguments: Arguments) -> bool:
+        return not self._needs_python and super().can_replay(arguments)
+
+    def _run(self, cells: list[Any], values: dict[str, Scalar]) -> None:
+        cells += self._closure.apply(cells, values)
