@@ -3,7 +3,9 @@
 Sessions inherit the environment, so settings for pip and the Hugging Face hub reach them.
 """
 
+import ctypes.util
 import os
+import subprocess
 from pathlib import Path
 
 import nox
@@ -14,6 +16,17 @@ nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 MEMBERS = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
+KIT = (
+    *("uop-core", "uop-schedule", "uop-autodiff", "frontend-tensor", "frontend-kernel"),
+    *("backend-interp", "uop-conformance"),
+)
+BACKENDS = {
+    "cpu": "packages/backend-llvm",
+    "opencl": "packages/backend-opencl",
+    "cuda": "packages/backend-cuda",
+    "c": "examples/plugins/c-backend",
+}
+NO_TEST_RAN = 5
 
 
 def _install(session: nox.Session, group: str) -> None:
@@ -52,6 +65,26 @@ def install(session: nox.Session) -> None:
     session.install(*nox.project.dependency_groups(PROJECT, "install"))
     # The suite's fixtures import uop, which this session must not have.
     session.run("pytest", "--noconftest", "-m", "install", "tests/packaging/test_install.py")
+
+
+@nox.session(default=False)
+@nox.parametrize("device", list(BACKENDS), ids=list(BACKENDS))
+def devices(session: nox.Session, device: str) -> None:
+    """The conformance kit on one backend, installed alone. Arguments after -- go to pytest."""
+    # pycuda is built from source, and links only where there is a driver.
+    extra = "[pycuda]" if device == "cuda" and ctypes.util.find_library("cuda") else ""
+    members = (f"./packages/{name}" for name in (*KIT, "uop-codegen"))
+    session.install(*members, f"./{BACKENDS[device]}{extra}")
+    kit = ("-m", "pytest", "-q", "--pyargs", "uop_conformance", "--device", device)
+    command = [Path(session.bin, "python").absolute(), *kit, *session.posargs]
+    # In the environment's own folder, pytest finds none of the checkout's fixtures or settings.
+    folder = Path(session.create_tmp())
+    (folder / "pytest.ini").touch()
+    status = subprocess.run(command, cwd=folder, check=False).returncode
+    if status == NO_TEST_RAN:
+        session.skip(f"not run: this machine has no usable {device} device")
+    if status:
+        session.error(f"{device} failed the conformance kit")
 
 
 @nox.session(default=False)

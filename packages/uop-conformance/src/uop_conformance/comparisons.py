@@ -6,13 +6,13 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import uop
 from uop.dtypes import as_dtype
 from uop.ir import verify
+from uop_conformance.samples import finfo
 
 Results = Mapping[str, uop.Tensor]
 
@@ -41,7 +41,7 @@ def assert_close(
         assert_same(tensor, wanted, note)
         return
     assert (tensor.shape, tensor.dtype.numpy) == (wanted.shape, wanted.dtype), note
-    limits = ml_dtypes.finfo(wanted.dtype)
+    limits = finfo(wanted.dtype)
     np.testing.assert_allclose(
         tensor.numpy().astype(np.float64),
         wanted.astype(np.float64),
@@ -82,7 +82,7 @@ def close_to_interp(
     for name, found, wanted in beside_interp(function, *arrays):
         sizes = np.abs(wanted.astype(np.float64))
         largest = sizes.max(initial=0, where=np.isfinite(sizes))
-        atol = ulps * float(ml_dtypes.finfo(wanted.dtype).eps) * largest
+        atol = ulps * float(finfo(wanted.dtype).eps) * largest
         assert_close(found, wanted, name, ulps=0, atol=atol)
 
 

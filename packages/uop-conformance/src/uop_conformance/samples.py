@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -10,6 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from uop.dtypes import DType, float32
+
+finfo: Callable[[DTypeLike], Any] = ml_dtypes.finfo
+"""As NumPy's, and it knows bfloat16."""
 
 
 def counting(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -37,7 +41,7 @@ def special(dtype: DType) -> NDArray[Any]:
         sizes += [2**32, 2**60 + 2**36 + 1, int(dtype.max) - 1, int(dtype.max), -int(dtype.min)]
         numbers = {sign * size for size in sizes for sign in (1, -1)}
         return np.array(sorted(n for n in numbers if dtype.min <= n <= dtype.max), dtype.numpy)
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = finfo(dtype.numpy)
     limits = [info.smallest_subnormal, info.tiny, 1 + float(info.eps), info.max, math.inf]
     ties = [0.5, 1.5, 2.5, 1 + 2**-8, 1 + 2**-11 + 2**-30, 2.0**info.nmant - 0.5, 65520]
     values = [0.0, 0.1, 1.0, 3.0, 88.7, 128.0, 256.0, 2.0**31, 2.0**32, 2.0**63, 2.0**64]

@@ -1,7 +1,7 @@
 """Kinds of fault that compilers of Python loops are known for."""
 
 # A kernel's annotations may be dtypes, which are values.
-# mypy: disable-error-code="valid-type"
+# mypy: disable-error-code="valid-type, return-value"
 
 from __future__ import annotations
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import pytest
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 import uop
 from uop import Tensor, dtypes
 from uop.dtypes import DType
-from uop_conformance.samples import operands
+from uop_conformance.samples import finfo, operands
 
 BOUNDS = {
     "exp2": 1,
@@ -36,7 +35,7 @@ def _functions(x: Tensor, y: Tensor) -> list[NDArray[Any]]:
 
 def _errors(found: NDArray[Any], truth: NDArray[np.float64]) -> NDArray[np.float64]:
     """In last places. A wrong NaN, infinity or sign is infinitely wrong."""
-    info = ml_dtypes.finfo(found.dtype)
+    info = finfo(found.dtype)
     rounded, found = truth.astype(found.dtype).astype(np.float64), found.astype(np.float64)
     exponent = np.where(truth == 0, info.minexp, np.frexp(truth)[1] - 1)
     place = np.ldexp(1.0, np.maximum(exponent, info.minexp) - info.nmant)

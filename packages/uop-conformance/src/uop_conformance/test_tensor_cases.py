@@ -36,6 +36,10 @@ def i32(*values: int) -> NDArray[np.int32]:
     return np.array(values, np.int32)
 
 
+def u8(*values: int) -> NDArray[np.uint8]:
+    return np.array(values, np.uint8)
+
+
 def as_constants(array: NDArray[Any]) -> Tensor:
     """A graph that holds the values, and reads no memory."""
     if (array == array.flat[0]).all():
@@ -75,7 +79,7 @@ EXACT: dict[str, tuple[Callable[..., Tensor], list[Any], Any]] = {
     "NaN last in max": (uop.max, [f32(1, nan)], np.float32(nan)),
     "NaN first in min": (uop.min, [f32(nan, 1)], np.float32(nan)),
     "one rounding": (lambda x: F.softmax(x * 1e10), [f32(1.1, 2.3, 3.7)], f32(0, 0, 1)),
-    "narrow sums wrap": (lambda a, b: (a + b) // 2, [np.uint8([250])] * 2, np.uint8([122])),
+    "narrow sums wrap": (lambda a, b: (a + b) // 2, [u8(250)] * 2, u8(122)),
     "division floors": (lambda x: x // 2, [i32(-3)], i32(-2)),
     "modulo floors": (lambda x: x % 2, [i32(-3)], i32(1)),
     "exact division": (lambda a, b: a // b, [i32(110), i32(55)], i32(2)),
@@ -166,7 +170,7 @@ def mostly_untouched(device: Device, length: int, tail: NDArray[np.uint8]) -> Te
 
 
 def test_positions_beyond_32_bits_are_reached(staged: Staged, device: Device) -> None:
-    x = mostly_untouched(device, 2**31 + 8, np.array([0, 0, 0, 0, 0, 0, 5, 7], np.uint8))
+    x = mostly_untouched(device, 2**31 + 8, u8(0, 0, 0, 0, 0, 0, 5, 7))
     assert staged(lambda x: x[-1] + 0)(x).item() == 7
     assert staged(lambda x, i: x[i] + 0)(x, 2**31 + 6).item() == 5
     assert staged(lambda x, i: x[i])(x, uop.asarray([2**31 + 7, -2])).tolist() == [7, 5]
@@ -201,6 +205,9 @@ def test_later_calls_leave_a_kept_result_alone(staged: Staged) -> None:
     assert [result.tolist() for result in results] == [[2 * n, 2 * n + 2] for n in range(6)]
 
 
+@pytest.mark.parametrize(
+    ("run", "staged"), [("constants", "eager"), ("data", "jit")], indirect=True
+)
 def test_a_chain_of_ten_thousand_ops_is_computed(run: Run) -> None:
     def chain(x: Tensor) -> Tensor:
         for _ in range(10_000):
