@@ -44,7 +44,7 @@ def test_a_higher_order_differentiates_fwd_and_bwd():
 
 
 def test_a_result_that_is_its_own_residual_keeps_the_given_gradient_at_each_order():
-    exp = uop.custom_vjp(lambda x: uop.exp(x))
+    exp = uop.custom_vjp(uop.exp)
     exp.defvjp(lambda x: (exp(x),) * 2, lambda y, d: (2 * y * d,))
     function = exp
     for order in range(1, 4):

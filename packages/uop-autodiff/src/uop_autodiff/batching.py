@@ -111,12 +111,17 @@ def _flip(batch: Batch, node: UOp) -> UOp:
     return tensors.flip(batch.of(node.src[0]), _shifted(node.arg))
 
 
-def _window(batch: Batch, node: UOp) -> UOp:
+def _region(batch: Batch, node: UOp) -> UOp:
     x, offsets = batch.of(node.src[0]), (0, *as_dims(offsets_of(node)))
     shape = (batch.size, *node.shape)
     if node.op is Ops.PAD:
         return tensors.pad(x, offsets, shape)
     return tensors.shrink(x, offsets, shape, (1, *node.arg))
+
+
+def _windows(batch: Batch, node: UOp) -> UOp:
+    arg = node.arg._replace(axis=node.arg.axis + 1)
+    return node.replace(src=(batch.of(node.src[0]), as_node(batch.size), *node.src[1:]), arg=arg)
 
 
 def _reduction(batch: Batch, node: UOp) -> UOp:
@@ -226,13 +231,14 @@ def rows_of(x: UOp) -> UOp:
 _RULES: dict[Ops, Callable[[Batch, UOp], UOp]] = {
     **dict.fromkeys(Group.ELEMENTWISE, _elementwise),
     **dict.fromkeys(Group.HINT | {Ops.COPY}, _same),
-    **dict.fromkeys((Ops.PAD, Ops.SHRINK), _window),
+    **dict.fromkeys((Ops.PAD, Ops.SHRINK), _region),
     **dict.fromkeys((Ops.REDUCE, Ops.SCAN), _reduction),
     **dict.fromkeys(Group.UPDATE, _update),
     Ops.RESHAPE: _reshape,
     Ops.EXPAND: _expand,
     Ops.PERMUTE: _permute,
     Ops.FLIP: _flip,
+    Ops.WINDOW: _windows,
     Ops.GATHER: _gather,
     Ops.CHECK: _check,
     Ops.CALL: _call,

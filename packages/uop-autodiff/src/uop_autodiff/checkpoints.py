@@ -51,11 +51,9 @@ class Recomputed(Rule):
         if not _is_uniform(seeds[first]):
             seeds[first] = _stored(seeds[first])
         ready, hidden = _true_after(seeds[first]), self._hidden(self._devices[first])
-        copies = []
-        for slot, x in enumerate(operands):
-            if slot in hidden:
-                x = _selected(ready, x)
-            copies.append(mark(x, object()) if slot in wanted else x)
+        copies = [_selected(ready, x) if slot in hidden else x for slot, x in enumerate(operands)]
+        for slot in wanted:
+            copies[slot] = mark(copies[slot], object())
         outputs = [self._outputs[slot] for slot in seeds]
         outputs = rebuilt(outputs, dict(zip(self._inputs, copies, strict=True)))
         found = vjp(outputs, [*seeds.values()], [copies[slot] for slot in wanted], fixed=copies)

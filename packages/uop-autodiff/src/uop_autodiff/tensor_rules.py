@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from uop import dtypes
 from uop.errors import GradientError
 from uop.ir import Group, Ops, Transfer, UOp, tensors
+from uop.ir.node import Dim
 from uop.ir.shapes import as_dims, offsets_of
 from uop.ir.tensors import unshaped
 from uop_autodiff import scans

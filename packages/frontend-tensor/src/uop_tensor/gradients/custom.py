@@ -80,7 +80,7 @@ class custom_vjp:  # noqa: N801
         bound.apply_defaults()
         if not all(0 <= position < len(bound.args) for position in self._fixed):
             raise TypeError(
-                f"nondiff_argnums is {self._fixed}, but {self._name} has {len(bound.args)} arguments"
+                f"nondiff_argnums is {self._fixed}, but the call has {len(bound.args)} arguments"
             )
         return bound.args
 

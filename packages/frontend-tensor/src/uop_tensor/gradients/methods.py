@@ -82,7 +82,7 @@ class Gradients(Reading):
             leaf.grad = new_cell(whole, cell.device, [gradient._cell.current()])
 
     def contiguous_backward(self) -> Self:
-        """A copy whose gradient the scheduler gives memory, instead of fusing it into its readers."""
+        """A copy whose gradient the scheduler stores, instead of fusing it into its readers."""
         cell = self._cell.current()
         copy = new_cell(apply(cell.operand, self._view), cell.device, (cell,))
         if isinstance(state := copy.gradient, History):

@@ -13,8 +13,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from uop.dtypes import Scalar
 from uop.errors import TraceError
 from uop.ir import UOp
@@ -175,14 +173,14 @@ class Recording(ABC):
 
     def can_replay(self, arguments: Arguments) -> bool:
         """Not if a write would change another parameter, through memory that both share."""
-        cells = [*arguments.cells, *self._captured]
-        for written in (cells[slot] for slot in self._written if cells[slot].is_shared):
-            for other in cells:
-                if other is not written and other.is_shared:
-                    first, second = (cell.storage.share().host_array() for cell in (written, other))
-                    if np.may_share_memory(first, second):
-                        return False
-        return True
+        cells = [*arguments.cells, *self._captured] if self._written else []
+        shared = {n: cell.storage.share() for n, cell in enumerate(cells) if cell.is_shared}
+        return not any(
+            shared[slot].may_overlap(memory)
+            for slot in shared.keys() & self._written
+            for other, memory in shared.items()
+            if other != slot
+        )
 
     def replay(self, arguments: Arguments, values: dict[str, Scalar]) -> Any:
         cells = [*arguments.cells, *self._captured]

@@ -87,6 +87,7 @@ class _Lazy(Recording):
             with suppress(NeedsPython):
                 return function(*args, **kwargs)
             self._needs_python = True
+            return None
 
         super().__init__(until_a_grad, arguments, structure, Trace(keeps_history=True))
 

@@ -111,7 +111,7 @@ def _require_no_aliases(closure: Closure, bases: Sequence[Cell]) -> None:
 
 
 def _batched(closure: Closure, copies: Sequence[Cell], size: Dim, stacks: list[bool]) -> Closure:
-    """The first parameters become batches like `copies`, and so do the results that `stacks` says."""
+    """The first parameters become batches like `copies`, as do the results that `stacks` says."""
     batches = [driver.placeholder(x.version.dtype, x.version.shape, x.device) for x in copies]
     inputs = dict(zip(closure.inputs, map(rows_of, batches), strict=False))
     outputs, ends = list(closure.outputs), {}

@@ -20,7 +20,7 @@ def status_slots(kernel: UOp) -> frozenset[int]:
 
 @functools.lru_cache(maxsize=256)
 def batched_kernel(kernel: UOp, slots: frozenset[int]) -> UOp:
-    """`slots` hold a batch, as each that is written must but a status. Its size is a last scalar."""
+    """`slots` hold a batch, as all that are written must, but a status. Its size is appended."""
     nodes = kernel.toposort()[:-1]
     memories = memories_of(nodes)
     size = UOp.variable(f"batch.{len(kernel.arg.scalars)}", 0, _MOST_EXAMPLES)
