@@ -7,14 +7,16 @@ the same ones that it would draw without `jit`. Each device counts for itself.
 from __future__ import annotations
 
 import math
+import reprlib
 import secrets
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.errors import DTypeError
+from uop.errors import DTypeError, StateError, TraceError
 from uop.ir import Ops, UOp, tensors
 from uop.runtime.locks import ProcessLock
 from uop.runtime.storage import Storage
@@ -26,7 +28,7 @@ from uop_tensor.shapes import ShapeLike
 from uop_tensor.tensor import Tensor, compute, device_named, from_cell
 from uop_tensor.tracing.trace import ACTIVE
 
-__all__ = ["normal", "randint", "seed", "uniform"]
+__all__ = ["get_state", "normal", "randint", "seed", "set_state", "uniform"]
 
 _DIGITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
 
@@ -42,10 +44,22 @@ class _Streams:
         self.seed = secrets.randbits(64)
         """The key for a device that has not drawn yet."""
         self.by_device: dict[str, _Stream] = {}
+        self.restored: dict[str, tuple[int, int]] = {}
+        """The key and the count that `set_state` gave a device, which may not exist here."""
+
+    def start_of(self, device: str) -> list[Tensor]:
+        return [_word(value, device) for value in self.restored.get(device, (self.seed, 0))]
+
+    def restart(self, seed: int, restored: dict[str, tuple[int, int]]) -> None:
+        """In place, since traces have captured the tensors."""
+        self.seed, self.restored = seed, restored
+        for device, stream in self.by_device.items():
+            for word, value in zip(stream, self.start_of(device), strict=True):
+                word.__uop_assign__(value.uop)
 
     def on(self, device: str) -> _Stream:
         if device not in self.by_device:
-            self.by_device[device] = _Stream(_word(self.seed, device), _word(0, device))
+            self.by_device[device] = _Stream(*self.start_of(device))
         return self.by_device[device]
 
 
@@ -62,15 +76,41 @@ def seed(value: int, /) -> None:
     value = shapes.integer(value, "a seed")
     if not 0 <= value < 2**64:
         raise ValueError(f"a seed is from 0 to 2**64 - 1, not {value}")
-    is_traced = ACTIVE.get() is not None
     with _streams.lock.held:
-        if is_traced:
-            _streams.on(device_named(None))
-        else:
-            _streams.seed = value
-        for device, (key, count) in _streams.by_device.items():
-            key.__uop_assign__(convert(value, key.dtype) if is_traced else _word(value, device).uop)
-            count.__uop_assign__(convert(0, key.dtype) if is_traced else _word(0, device).uop)
+        if ACTIVE.get() is None:
+            _streams.restart(value, {})
+            return
+        _streams.on(device_named(None))
+        for key, count in _streams.by_device.values():
+            key.__uop_assign__(convert(value, key.dtype))
+            count.__uop_assign__(convert(0, key.dtype))
+
+
+def _require_no_trace(name: str) -> None:
+    if ACTIVE.get() is not None:
+        raise TraceError(f"jit cannot repeat random.{name}. Call it outside the function.")
+
+
+def get_state() -> dict[str, Any]:
+    """Where every device's numbers have got to, as plain data that `uop.save` takes."""
+    _require_no_trace("get_state")
+    with _streams.lock.held:
+        drawing = {name: (a.item(), b.item()) for name, (a, b) in _streams.by_device.items()}
+        return {"seed": _streams.seed, "devices": _streams.restored | drawing}
+
+
+def set_state(state: Mapping[str, Any], /) -> None:
+    """Go on from what `get_state` gave."""
+    _require_no_trace("set_state")
+    try:
+        restored = {name: (key, count) for name, (key, count) in state["devices"].items()}
+        words = [state["seed"], *(word for pair in restored.values() for word in pair)]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        words = [None]
+    if not all(type(word) is int and 0 <= word < 2**64 for word in words):
+        raise StateError(f"set_state takes what get_state gave, not {reprlib.repr(state)}")
+    with _streams.lock.held:
+        _streams.restart(words[0], restored)
 
 
 def _bits(shape: ShapeLike, device: str | None, name: str) -> Tensor:

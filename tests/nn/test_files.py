@@ -102,7 +102,7 @@ MALFORMED = {
     "JSON list, not an object": contents([]),
     "names 'x' twice": contents(b'{"x": 1, "x": 2}'),
     "metadata is not an object of strings": contents({"__metadata__": {"a": 1}}),
-    "format version is '2'": contents({"__metadata__": {"uop_format_version": "2"}}),
+    "format version is '3'": contents({"__metadata__": {"uop_format_version": "3"}}),
     "lacks a dtype": contents({"x": {"shape": [2]}}),
     "dtype 'F8_E4M3'": contents({"x": entry("F8_E4M3")}),
     "invalid shape [-1, -2]": contents({"x": entry(shape=(-1, -2))}),
