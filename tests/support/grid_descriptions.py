@@ -79,7 +79,7 @@ def on_grid(name, changes):
     # A new target each time keeps the caches from hiding kernels from the recorder.
     described = dataclasses.replace(described, target=f"{own.target} {loops.fresh_id()}")
     with (
-        mock.patch.object(device, "describe", lambda options: described),
+        mock.patch.object(device, "describe", return_value=described),
         plugged(recorder := Recorder(described)),
         uop.options(device=name, cache_dir=""),
     ):

@@ -17,6 +17,8 @@ MAX_COPIES = 8
 """The most times that a value's code is repeated."""
 _PACKED_REPEATS = 3
 """A contraction packs its operands, so it computes each about this often, whatever its size."""
+_GRID_LOAD = 8
+"""On a GPU this much work costs no more than loading the result, as a causal mask shows."""
 
 
 class Staging:
@@ -55,6 +57,8 @@ class Staging:
             return None
         if self.local_axes(node, accesses) is not None:
             staged = size * costs.LOCAL_STAGE
+        elif self.has_slabs and cost.work <= _GRID_LOAD:
+            return None
         else:
             staged = size * costs.GLOBAL_STAGE + costs.LAUNCH
         if (total - size) * cost.work <= staged:

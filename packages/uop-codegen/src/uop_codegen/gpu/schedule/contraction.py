@@ -141,7 +141,7 @@ def _block_of_sum(
     terms = min(axes.typical for axes in summed)
     count = found.tiles(min(tiles, key=lambda tile: found.tiles(tile) * tile.cost))
     block = LONG_SUM if found.products[0].reduction.dtype.is_float else most
-    if 2 * count <= grid.units:
+    if 4 * count <= grid.units:
         block = min(block, max(power_of_two(terms * count / grid.units), MIN_SPLIT_TERMS))
     return block if device.phases and most >= 2 * block > 0 else None
 

@@ -114,10 +114,11 @@ class Mapper:
         shared = [self._outer_ranges(child) for child in children] + [rest]
         axes = [self._flatten(ids(ranges)) for ranges in shared if ranges]
         longest = max((size_of(find_range(draft.kernel, axis)) for axis in axes), default=1)
-        # With rows to spare, a thread takes two vectors, so that more loads are in flight.
+        # With rows to spare, a thread takes several vectors: more loads are in flight, and fewer
+        # threads have results to combine.
         many = rows >= self.groups
         most = self.threads if many else power_of_two(self.grid.threads)
-        wanted = max(power_of_two(longest / 2 if many else 2 * longest - 1), self.fewest)
+        wanted = max(power_of_two(longest / 4 if many else 2 * longest - 1), self.fewest)
         for axis in axes:
             draft.apply(Interleave(axis, min(wanted, most), draft.new_ids()))
 
@@ -143,7 +144,8 @@ class Mapper:
         is_whole = vectors and last is nest.ranges[-1]
         find_lanes = aligned_lanes if len(axes) == 1 else dividing_lanes
         lanes = find_lanes(draft.device, accesses, last) if is_whole else 1
-        if not all(_runs_down_columns(c, last) or is_cheap(c) for c in nest.children):
+        inside = [child for child in nest.children if last in child.scopes]
+        if not all(_runs_down_columns(child, last) or is_cheap(child) for child in inside):
             lanes = 1
         if lanes > 1 and (len(axes) > 1 or last.src[0].bounds.high > lanes):
             axes = [*axes[:-1], *self._vectorize(nest, last, lanes)]
@@ -209,7 +211,7 @@ class Mapper:
             blocks, least = self.groups * 2 // points, MIN_BLOCK * self.threads
         if blocks < 4 or terms < 4 * least:
             return
-        block = max(power_of_two(terms / blocks), least)
+        block = max(power_of_two(1.5 * terms / blocks), least)
         axis = cut_into_blocks(self.draft, child, block)
         if axis is not None:
             outer = ids(self.draft.nests[axis].ranges)
