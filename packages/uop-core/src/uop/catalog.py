@@ -37,6 +37,7 @@ DEFAULT_DEVICE = "cpu"
 DEVICES = {
     "cpu": Package("uop-backend-llvm", "uop_llvm"),
     "opencl": Package("uop-backend-opencl", "uop_opencl", '".[opencl]"'),
+    "cuda": Package("uop-backend-cuda", "uop_cuda", '".[cuda,pycuda]"'),
     "interp": Package("uop-backend-interp", "uop_interp", '".[interp]"'),
 }
 SCHEDULERS = {"fuse": _SCHEDULE, "per_op": _SCHEDULE}
