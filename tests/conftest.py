@@ -20,6 +20,8 @@ def pytest_configure(config: pytest.Config) -> None:
         environment.delenv(name)
     environment.setenv("UOP_CACHE_DIR", cache.name)
     environment.setenv("UOP_VERIFY", "1")
+    # Each worker has its own, since two processes that fill one of PoCL's caches can break it.
+    environment.setenv("POCL_CACHE_DIR", os.path.join(cache.name, "pocl"))
 
 
 @pytest.fixture(params=["cpu", "interp"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from uop import dtypes
@@ -10,18 +11,12 @@ from uop.ir import Ops
 from uop.ir.args import Space
 from uop_codegen.cstyle import Dialect
 
-_PREAMBLE = """
-#pragma OPENCL FP_CONTRACT OFF
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
-#ifdef cl_khr_int64_base_atomics
-#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
-#endif
-#ifdef cl_khr_int64_extended_atomics
-#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
-#endif
-"""
+_EXTENSIONS = {
+    "cl_khr_fp64": "double",
+    "cl_khr_int64_base_atomics": r"\batom_",
+    "cl_khr_int64_extended_atomics": r"\batom_(min|max|and|or|xor)",
+}
+"""Each with what shows that a source needs it."""
 # OpenCL converts a float16 only on its way from or to memory, which may be private.
 _FLOAT16 = """\
 static inline float{n} widen_float16{times}(ushort{n} bits) {{
@@ -61,7 +56,7 @@ _FUNCTIONS = {
 
 
 class OpenClDialect(Dialect):
-    preamble = _PREAMBLE
+    preamble = "#pragma OPENCL FP_CONTRACT OFF"
     scalar_types = _TYPES
     pointer_qualifiers = _SPACES
     local_qualifier = "local"
@@ -95,11 +90,16 @@ class OpenClDialect(Dialect):
 
     def definitions(self, source: str) -> list[str]:
         found = [
+            f"#pragma OPENCL EXTENSION {extension} : enable"
+            for extension, sign in _EXTENSIONS.items()
+            if re.search(sign, source)
+        ]
+        found += [
             _FLOAT16.format(n=lanes if lanes > 1 else "", times=_times(lanes))
             for lanes in (1, *self.vector_widths)
-            if f"_float16{_times(lanes)}(" in source
+            if re.search(rf"(widen|narrow_to)_float16{_times(lanes)}\(", source)
         ]
-        return [*found, _BFLOAT16] if "_bfloat16(" in source else found
+        return [*found, _BFLOAT16] if re.search("(widen|to)_bfloat16", source) else found
 
     def vector_type(self, dtype: DType) -> str:
         return self._type(dtype)
@@ -113,8 +113,8 @@ class OpenClDialect(Dialect):
     def convert(self, x: str, target: DType) -> str:
         return f"convert_{self._type(target)}({x})"
 
-    def all_lanes(self, mask: str) -> str:
-        return f"all({mask})"
+    def halves(self, x: str) -> tuple[str, str]:
+        return f"{x}.lo", f"{x}.hi"
 
     def access_width(self, dtype: DType, multiple: int) -> int:
         return next((n for n in self.vector_widths if dtype.lanes % n == 0), 1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import reduce
 from typing import NamedTuple
 
 from uop import dtypes
@@ -29,7 +28,8 @@ class Array(NamedTuple):
         return opaque(f"{self.name}[{position.text}]", in_memory(self.dtype))
 
     def pointer(self, position: Expr) -> str:
-        return f"{self.name} + {position.within(Level.PRODUCT)}"
+        offset = "" if position.constant == 0 else f" + {position.within(Level.PRODUCT)}"
+        return self.name + offset
 
 
 class Access(NamedTuple):
@@ -74,24 +74,38 @@ def load(code: Code, access: Access) -> Value:
     access = _shared(code, access)
     if _is_open(access):
         return tuple(code.declare(piece, hint) for piece in _read(code, access))
-
-    width = code.width(access.lanes)
-    zero = code.literal(0, dtype.vec(width))
-    value = tuple(code.declare(zero, hint) for _ in range(access.lanes // width))
-    for part in _gated_parts(code, access):
-        pieces = _read(code, part)
-        for variable, piece in zip(value, pieces, strict=True):
-            code.line(f"{variable.text} = {piece.text};")
-    return value
+    if _has_native_mask(access):
+        return tuple(code.declare(_masked(code, part), hint) for part in _pieces(code, access))
+    return _gated_load(code, access, hint)
 
 
 def store(code: Code, access: Access, value: Value) -> None:
     array = access.array
-    value = tuple(code.cast(piece, in_memory(array.dtype)) for piece in value)
     if access.lanes == 1:
-        _assign(code, array.at(access.position[0]), value[0], access.gate[0])
+        element = array.at(access.position[0])
+        _assign(code, element, code.cast(value[0], element.dtype), access.gate[0])
         return
     access = _shared(code, access)
+    if _has_native_mask(access):
+        for part, piece in zip(_pieces(code, access), value, strict=True):
+            code.line(_masked(code, part, piece).text + ";")
+    else:
+        _gated_store(code, access, value)
+
+
+def _gated_load(code: Code, access: Access, hint: str) -> Value:
+    width = code.width(access.lanes)
+    zero = code.literal(0, in_c(access.array.dtype).vec(width))
+    value = tuple(code.declare(zero, hint) for _ in range(access.lanes // width))
+    for part in _gated_parts(code, access):
+        for variable, piece in zip(value, _read(code, part), strict=True):
+            code.line(f"{variable.text} = {piece.text};")
+    return value
+
+
+def _gated_store(code: Code, access: Access, value: Value) -> None:
+    array = access.array
+    value = tuple(code.cast(piece, in_memory(array.dtype)) for piece in value)
     if _is_masked(access):
         value = tuple(map(code.share, value))
     for part in _gated_parts(code, access):
@@ -107,6 +121,38 @@ def store(code: Code, access: Access, value: Value) -> None:
                 pointer, piece.text, piece.dtype, array.space, aligned=aligned
             )
             code.line(text + ";")
+
+
+def _has_native_mask(access: Access) -> bool:
+    return _is_masked(access) and access.gate[0].dtype.lanes > 1 and not _is_vector(access.position)
+
+
+def _pieces(code: Code, access: Access) -> Iterator[Access]:
+    for number, mask in enumerate(access.gate):
+        width = mask.dtype.lanes
+        position = _offset(code, access.position[0], number * width)
+        yield Access(access.array, (position,), (mask,), width, 1)
+
+
+def _masked(code: Code, access: Access, stored: Expr | None = None) -> Expr:
+    """A call that loads or stores one masked piece, which would take many lines in its place."""
+    array, (mask,) = access.array, access.gate
+    dtype = in_c(array.dtype).vec(access.lanes)
+    start = code.literal(0, dtypes.int32)
+    inner = Access(array._replace(name="p"), (start,), (Expr("mask", mask.dtype),), access.lanes, 1)
+    pointer = code.pointer_type(in_memory(array.dtype), array.space, "" if stored else "const")
+    parameters = [f"{pointer} p", f"{code.type(mask.dtype)} mask"]
+    arguments = [array.pointer(access.position[0]), mask.text]
+    name = f"masked_{array.space.name.lower()}_{array.dtype}x{access.lanes}"
+    if stored is None:
+        name = f"load_{name}"
+        code.define(name, parameters, lambda body: _gated_load(body, inner, "v")[0])
+    else:
+        name, value = f"store_{name}", (Expr("x", dtype),)
+        parameters.append(f"{code.type(dtype)} x")
+        code.define(name, parameters, lambda body: _gated_store(body, inner, value))
+        arguments.append(stored.text)
+    return opaque(f"{name}({', '.join(arguments)})", dtype)
 
 
 def _assign(code: Code, element: Expr, x: Expr, gate: Expr) -> None:
@@ -163,14 +209,17 @@ def _gated_parts(code: Code, access: Access) -> Iterator[Access]:
     elif _width(code, opened) == 1:
         yield access
     else:
-        if access.gate[0].dtype.lanes == 1:
-            full = " && ".join(x.text for x in access.gate)
-        else:
-            full = code.dialect.all_lanes(reduce(lambda a, b: infix(a, "&", b), access.gate).text)
-        with code.block(f"if ({full})"):
+        with code.block(f"if ({_all_lanes(code, access.gate)})"):
             yield opened
         with code.block("else"):
             yield access
+
+
+def _all_lanes(code: Code, mask: Value) -> str:
+    while mask[0].dtype.lanes > 2:
+        low, high = code.halves(mask[0])
+        mask = (code.declare(infix(low, "&", high), "both"), *mask[1:])
+    return " && ".join(x.text for x in code.scalars(mask))
 
 
 def _width(code: Code, access: Access) -> int:

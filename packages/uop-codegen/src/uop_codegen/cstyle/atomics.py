@@ -23,7 +23,7 @@ def atomic(code: Code, grid: Grid, op: Ops, array: Array, position: Expr, x: Exp
     name = f"atomic_{op.name.lower()}_{array.space.name.lower()}_{array.dtype}"
     pointer_type = code.pointer_type(in_memory(array.dtype), array.space)
     parameters = (f"{pointer_type} element", f"{code.type(x.dtype)} x")
-    code.define(name, x.dtype, parameters, lambda body: _swap_until_done(body, op, array))
+    code.define(name, parameters, lambda body: _swap_until_done(body, op, array))
     return opaque(f"{name}({pointer}, {x.text})", x.dtype)
 
 

@@ -70,16 +70,18 @@ class Code:
         name = f"{name}_{self.type(operands[0].dtype).replace(' ', '_')}"
         parameters = [Expr(letter, x.dtype) for letter, x in zip("abc", operands, strict=False)]
         declarations = [f"{self.type(x.dtype)} {x.text}" for x in parameters]
-        self.define(name, dtype, declarations, lambda code: body(code, *parameters))
+        self.define(name, declarations, lambda code: body(code, *parameters))
         return opaque(f"{name}({', '.join(x.text for x in operands)})", dtype)
 
     def define(
-        self, name: str, dtype: DType, parameters: Sequence[str], body: Callable[[Code], Expr]
+        self, name: str, parameters: Sequence[str], body: Callable[[Code], Expr | None]
     ) -> None:
         if name not in self.helpers:
             code = Code(self.dialect, self.helpers)
-            code.line(f"return {body(code).text};")
-            header = f"{self.dialect.helper_qualifiers} {self.type(dtype)} {name}"
+            if (result := body(code)) is not None:
+                code.line(f"return {result.text};")
+            returned = "void" if result is None else self.type(result.dtype)
+            header = f"{self.dialect.helper_qualifiers} {returned} {name}"
             self.helpers[name] = code.function(f"{header}({', '.join(parameters)})")
 
     def function(self, header: str) -> str:
@@ -183,6 +185,13 @@ class Code:
             lanes = [self.dialect.lane(name, dtype, lane) for lane in range(dtype.lanes)]
             found += [Expr(f"(bool){x}" if dtype.is_bool else x, dtype.scalar) for x in lanes]
         return found
+
+    def halves(self, piece: Expr) -> Value:
+        """The first and the second half of a vector of four lanes or more."""
+        dtype = piece.dtype.vec(piece.dtype.lanes // 2)
+        if piece.lanes:
+            return self.pieces([piece], dtype.lanes)
+        return tuple(Expr(text, dtype) for text in self.dialect.halves(self.share(piece).text))
 
     def pieces(self, value: Sequence[Expr], width: int | None = None) -> Value:
         """The same lanes in pieces of another width, by default the one that values have."""

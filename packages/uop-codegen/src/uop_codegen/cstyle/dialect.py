@@ -38,7 +38,7 @@ class Dialect(ABC):
     buffer_offsets: bool = False
     """Each buffer parameter is followed by a uint64: the bytes at its start to skip."""
     vector_widths: tuple[int, ...] = ()
-    """Lane counts, widest first, of types on which operators work as they do in OpenCL C. Any
+    """Powers of two from the widest down to 2: types on which operators work as in OpenCL C. Any
     other vector is held as several narrower ones, or as scalars."""
     thread: str
     """This thread's number in its work-group."""
@@ -99,8 +99,8 @@ class Dialect(ABC):
         """C's cast, on each lane of a type of `vector_widths`."""
         raise NotImplementedError
 
-    def all_lanes(self, mask: str) -> str:
-        """Whether a comparison of types of `vector_widths` held in every lane."""
+    def halves(self, x: str) -> tuple[str, str]:
+        """The first lanes and the last of a variable of a type of `vector_widths`."""
         raise NotImplementedError
 
     @abstractmethod

@@ -26,10 +26,12 @@ def _lane(code: Code, node: UOp, x: Value) -> Value:
 
 
 def _reduce_lanes(code: Code, node: UOp, x: Value) -> Value:
-    dtype = node.dtype if node.dtype.is_half else in_c(node.dtype)
-    piece = _halve(code, node.arg, dtype, [code.cast(piece, in_c(dtype)) for piece in x])
-    while piece.dtype.lanes > 2 and not dtype.is_half:
-        piece = _halve(code, node.arg, dtype, code.pieces([piece], piece.dtype.lanes // 2))
+    if node.dtype.is_half:  # A dialect may convert only scalars.
+        return (_halve(code, node.arg, node.dtype, code.scalars(x)),)
+    dtype = in_c(node.dtype)
+    piece = _halve(code, node.arg, dtype, [code.cast(piece, dtype) for piece in x])
+    while piece.dtype.lanes > 2:
+        piece = _halve(code, node.arg, dtype, code.halves(piece))
     return (_halve(code, node.arg, dtype, code.scalars((piece,))),)
 
 
@@ -45,7 +47,6 @@ def _halve(code: Code, op: Ops, dtype: DType, terms: Sequence[Expr]) -> Expr:
 def _matrix_multiply_add(code: Code, node: UOp, *matrices: Value) -> Value:
     """By one thread. A dialect that has an instruction intercepts the op."""
     (m, n, k), dtype = node.arg, node.dtype.scalar
-    work = in_c(dtype) if not dtype.is_half else dtype
     a, b, c = (
         [code.share(convert(code, x, source.dtype.scalar, dtype)) for x in code.scalars(matrix)]
         for source, matrix in zip(node.src, matrices, strict=True)
@@ -55,8 +56,8 @@ def _matrix_multiply_add(code: Code, node: UOp, *matrices: Value) -> Value:
         for column in range(n):
             total = c[row * n + column]
             for step in range(k):
-                product = apply(code, Ops.MUL, work, a[row * k + step], b[step * n + column])
-                total = code.declare(apply(code, Ops.ADD, work, total, product), "dot")
+                product = apply(code, Ops.MUL, dtype, a[row * k + step], b[step * n + column])
+                total = code.declare(apply(code, Ops.ADD, dtype, total, product), "dot")
             totals.append(total)
     return code.pieces(totals)
 
