@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import uop
+from uop.ir.tensors import unshaped
 from uop_tensor.tracing.watching import Watched, live, lookup, outside_trace
 
 
@@ -98,3 +99,51 @@ def test_changing_a_run_time_number_in_a_trace_is_refused():
     group = {"lr": 1.0}
     with pytest.raises(uop.TraceError, match="outside the jit"):
         uop.jit(lambda: group.update(lr=live(group, "lr") / 2))()
+
+
+def training_step():
+    weights = [uop.asarray(np.ones(shape), requires_grad=True) for shape in (3, (1, 3))]
+
+    @uop.jit
+    def step(rows):
+        loss = (weights[0][rows] * weights[1][0, rows]).sum()
+        loss.backward()
+        with uop.no_grad():
+            for w in weights:
+                w[...] -= 0.5 * w.grad
+                w.grad = None
+        return loss
+
+    return weights, step
+
+
+def test_a_repeated_step_keeps_its_weights_in_place_with_no_new_node():
+    weights, step = training_step()
+    places = set()
+    for n in range(4):
+        assert step(uop.asarray([0])).item() == 0.25**n
+        places.add(tuple(unshaped(w._cell.version).arg for w in weights))
+    assert len(places) == 1
+
+
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize(
+    "hold", [lambda w: w.detach(), lambda w: w.copy(), lambda w: w.flatten(), lambda w: w + 0]
+)
+def test_a_value_from_before_a_repeated_step_keeps_the_old_contents(hold, which):
+    weights, step = training_step()
+    for _ in range(3):
+        step(uop.asarray([0]))
+    with uop.no_grad():
+        before = hold(weights[which])
+    step(uop.asarray([0]))
+    assert (before.min().item(), weights[which].min().item()) == (1 / 8, 1 / 16)
+
+
+def test_a_fault_in_a_repeated_step_marks_what_it_wrote():
+    weights, step = training_step()
+    for _ in range(3):
+        step(uop.asarray([0]))
+    for spoilt in (step(uop.asarray([3])), *weights):
+        with pytest.raises(IndexError, match=r"test_watching\.py"):
+            spoilt.numpy()

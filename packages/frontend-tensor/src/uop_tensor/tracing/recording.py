@@ -174,7 +174,7 @@ class Recording(ABC):
     def can_replay(self, arguments: Arguments) -> bool:
         """Not if a write would change another parameter, through memory that both share."""
         cells = [*arguments.cells, *self._captured] if self._written else []
-        shared = {n: cell.storage.share() for n, cell in enumerate(cells) if cell.is_shared}
+        shared = {n: x.storage.share() for n, x in enumerate(cells) if x.storage.pinned is not None}
         return not any(
             shared[slot].may_overlap(memory)
             for slot in shared.keys() & self._written

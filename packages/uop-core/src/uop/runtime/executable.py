@@ -22,6 +22,7 @@ from uop.runtime.pure_runs import PureRun, Type
 from uop.runtime.realization import realize
 from uop.runtime.scalars import canonical_values
 from uop.runtime.storage import Storage
+from uop.runtime.updating_runs import UpdatingRun
 from uop.settings import Options, current_options
 
 
@@ -30,6 +31,11 @@ class _Found(NamedTuple):
     fingerprint: str
     program: Program
     lifted: dict[str, Scalar]
+    again: UpdatingRun | None
+
+
+def _is_current(found: _Found, options: Options) -> bool:
+    return found.options is options and found.fingerprint == registry.fingerprint()
 
 
 class _Parameter(NamedTuple):
@@ -91,6 +97,11 @@ class Executable:
                 f"not {len(arguments)} and {len(targets)}"
             )
         options = current_options()
+        found = self._found
+        if found and found.again and _is_current(found, options):
+            values = canonical_values(self._variables, scalars) | found.lifted
+            if (results := found.again.run(arguments, values, targets, options)) is not None:
+                return results
         job, versions = self._prepare(arguments, scalars, targets, options)
         if job is not None:
             versions.update(zip(self._computed, job.run(options), strict=True))
@@ -112,8 +123,7 @@ class Executable:
             return None
         if not PureRun.suits(found.program):
             return None
-        given = [Type(x.version.dtype, x.version.shape, x.device) for x in arguments]
-        results = [Type(*t, device) for t, device in zip(self._types, self._devices, strict=True)]
+        given, results = self._types_of(arguments)
         return PureRun(
             found.program,
             found.lifted,
@@ -123,6 +133,18 @@ class Executable:
             self._inputs,
             results,
         )
+
+    def _types_of(self, arguments: Sequence[Storage]) -> tuple[list[Type], list[Type]]:
+        """Those of the arguments, and of the results."""
+        given = [Type(x.version.dtype, x.version.shape, x.device) for x in arguments]
+        return given, [Type(*t, place) for t, place in zip(self._types, self._devices, strict=True)]
+
+    def _updating_run(self, program: Program, arguments: Sequence[Storage]) -> UpdatingRun | None:
+        if self._symbolic or self._passed or not program.plan.overwritten:
+            return None
+        given, results = self._types_of(arguments)
+        run = UpdatingRun(program, given, self._constants, self._inputs, results, self._origins)
+        return run if run.is_possible else None
 
     def _prepare(
         self,
@@ -147,11 +169,12 @@ class Executable:
         if not self._computed:
             return None, passed
         found = self._found
-        if not found or found.options is not options or found.fingerprint != registry.fingerprint():
+        if not found or not _is_current(found, options):
             program, lifted = find_program(
                 self._template, self._numbers, self._variables, values, options
             )
-            found = self._found = _Found(options, registry.fingerprint(), program, lifted)
+            again = self._updating_run(program, arguments)
+            found = self._found = _Found(options, registry.fingerprint(), program, lifted, again)
         inputs = [buffers[place] for place in self._inputs]
         results = [Result(targets[number], *types[number]) for number in self._computed]
         slots = {inputs[slot]: slot for slot in found.program.plan.overwritten}

@@ -168,7 +168,7 @@ class Job:
     def _fill(self, frame: Frame, sources: list[Contents]) -> None:
         program = self.program
         execute(program.plan.steps, frame)
-        self._mark_failures(frame, sources)
+        mark_failures(program, frame, sources, self._contents, self.origins)
         for contents, slot, device in zip(
             self._contents, program.slots, program.devices, strict=True
         ):
@@ -184,25 +184,31 @@ class Job:
         for device in shared:
             get_device(device).queue.record().wait()
 
-    def _mark_failures(self, frame: Frame, sources: list[Contents]) -> None:
-        """A result takes the earliest failure that it depends on, since later ones may follow."""
-        program = self.program
-        inherited = [(n, c.failure) for n, c in enumerate(sources) if c.failure is not None]
-        found = []
-        for number, check, slot in program.flags:
-            dtype = dtypes.bool_ if isinstance(check.faults, Fault) else dtypes.int32
-            flag = read_scalar(get_device(check.device), frame.memories[slot], dtype)
-            if (fault := tensors.fault_of(check.faults, flag)) is not None:
-                found.append((number, Failure(fault, self.origins[number])))
-        if not inherited and not found:
-            return
-        for contents, needs in zip(self._contents, program.dependencies, strict=True):
-            causes = [failure for number, failure in inherited if needs.inputs >> number & 1]
-            causes += [failure for number, failure in found if needs.checks >> number & 1]
-            contents.failure = causes[0] if causes else None
-        for _, failure in found:
-            if any(contents.failure is failure for contents in self._contents):
-                failure.announce()
+
+def mark_failures(
+    program: Program,
+    frame: Frame,
+    sources: Sequence[Contents],
+    results: Sequence[Contents],
+    origins: Sequence[Origin | None],
+) -> None:
+    """A result takes the earliest failure that it depends on, since later ones may follow."""
+    inherited = [(n, c.failure) for n, c in enumerate(sources) if c.failure is not None]
+    found = []
+    for number, check, slot in program.flags:
+        dtype = dtypes.bool_ if isinstance(check.faults, Fault) else dtypes.int32
+        flag = read_scalar(get_device(check.device), frame.memories[slot], dtype)
+        if (fault := tensors.fault_of(check.faults, flag)) is not None:
+            found.append((number, Failure(fault, origins[number])))
+    if not inherited and not found:
+        return
+    for contents, needs in zip(results, program.dependencies, strict=True):
+        causes = [failure for number, failure in inherited if needs.inputs >> number & 1]
+        causes += [failure for number, failure in found if needs.checks >> number & 1]
+        contents.failure = causes[0] if causes else None
+    for _, failure in found:
+        if any(contents.failure is failure for contents in results):
+            failure.announce()
 
 
 def _fields(buffer: UOp) -> tuple[Any, ...]:
