@@ -97,6 +97,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def bench_opencl(session: nox.Session) -> None:
+    """Measure `opencl` beside tinygrad. Arguments after -- go to benchmarks/opencl.py."""
+    _install(session, "bench-opencl")
+    session.run("python", "benchmarks/opencl.py", *session.posargs)
+
+
+@nox.session(default=False)
 def statements(session: nox.Session) -> None:
     """Count what the optimiser removes from kernels, and draw docs/images/statements.png."""
     _install(session, "plots")

@@ -243,13 +243,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--tokens", type=int, default=50, help="the most to generate (50)")
     parser.add_argument("--temperature", type=float, default=0.0, help="0, the default, is greedy")
     parser.add_argument("--seed", type=int, help="makes sampling repeatable")
+    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
     arguments = parser.parse_args(argv)
+    chosen = {} if arguments.device is None else {"device": arguments.device}
     try:
         if arguments.seed is not None:
             uop.random.seed(arguments.seed % 2**64)
         folder = find_model(arguments.model)
         tokenizer = load_tokenizer(folder)
-        stream(GPT2(folder), tokenizer, arguments.prompt, arguments.tokens, arguments.temperature)
+        with uop.options(**chosen):
+            model = GPT2(folder)
+            stream(model, tokenizer, arguments.prompt, arguments.tokens, arguments.temperature)
     except (InputError, uop.UopError) as error:
         sys.exit(f"error: {error}")
 

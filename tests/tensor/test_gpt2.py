@@ -73,6 +73,12 @@ class TestRealModel:
                 assert found.argmax() == token
                 new, start = [token], start + len(new)
 
+    @pytest.mark.slow
+    @pytest.mark.parametrize("target", [None, "gpu"])
+    def test_opencl_gives_the_same_tokens(self, folder, prompt, expected, target):
+        with uop.options(device="opencl", target=target):
+            assert list(gpt2.GPT2(folder).generate(prompt, COUNT)) == expected[0]
+
     def test_the_script_prints_the_same_text_and_a_speed_without_torch(self, folder, expected):
         command = [sys.executable, "-X", "importtime", EXAMPLE, PROMPT, "--tokens", str(COUNT)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -6,6 +6,7 @@ from uop.ir import AxisKind, Group, Ops, UOp
 from uop.plugins import PassContext
 from uop.runtime.description import Description
 from uop_codegen.schedule.contraction import tile_contractions
+from uop_codegen.schedule.depth import stage_deep_blocks
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest
 from uop_codegen.schedule.parallel import parallelize, stage_partial_results
@@ -25,7 +26,7 @@ def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
     if device.grid.lockstep:
         draft = Draft(kernel, device)
         _merge_contiguous(draft)
-        gpu.map_threads(draft, device.grid, keeps_order=context.options.math == "strict")
+        gpu.map_threads(draft, device.grid)
     else:
         draft = _draft(kernel, device)
         gpu.map_tasks(draft)
@@ -40,8 +41,9 @@ def choose_steps(kernel: UOp, device: Description) -> tuple[Step, ...]:
 def _draft(kernel: UOp, device: Description) -> Draft:
     draft = Draft(kernel, device)
     _merge_contiguous(draft)
-    outermost = [nest for nest in dict.fromkeys(draft.nests.values()) if not nest.outer]
-    for nest in outermost:
+    if [axis for nest in _outermost(draft) for axis in stage_deep_blocks(draft, nest)]:
+        _merge_contiguous(draft)
+    for nest in _outermost(draft):
         axis = nest.ranges[0].arg.id
         left = tile_contractions(draft, draft.nests[axis])
         if left is None:
@@ -51,6 +53,10 @@ def _draft(kernel: UOp, device: Description) -> Draft:
         for other in left:
             _schedule_plain(draft, other)
     return draft
+
+
+def _outermost(draft: Draft) -> list[Nest]:
+    return [nest for nest in dict.fromkeys(draft.nests.values()) if not nest.outer]
 
 
 def _schedule_plain(draft: Draft, axis: int) -> None:

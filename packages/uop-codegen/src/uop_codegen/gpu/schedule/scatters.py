@@ -13,11 +13,8 @@ from uop_codegen.schedule.nests import Nest, stride
 _WORD = 4
 
 
-def release_scatter(draft: Draft, grid: Grid, nest: Nest, *, keeps_order: bool) -> None:
-    """Free the ranges along which writes cannot meet, or all of them if those are too few.
-
-    With `keeps_order`, floats are combined in the order of the program.
-    """
+def release_scatter(draft: Draft, grid: Grid, nest: Nest) -> None:
+    """Free the ranges along which writes cannot meet, or all of them if those are too few."""
     if len(nest.binders) > 1 or any(work.node.op is Ops.SCAN for work in nest.work):
         return
     (scatter,) = nest.binders
@@ -28,7 +25,7 @@ def release_scatter(draft: Draft, grid: Grid, nest: Nest, *, keeps_order: bool) 
     can_combine = is_native or (scatter.arg is not None and dtype.itemsize == _WORD)
     enough = grid.units * grid.threads if is_native else grid.threads
     is_few = typical_count(axis.src[0] for axis in apart) < enough and len(apart) < len(nest.ranges)
-    if can_combine and is_few and not (keeps_order and dtype.is_float):
+    if can_combine and is_few:
         draft.apply(Release(tuple(ids(nest.ranges)), atomic=True))
     elif apart:
         draft.apply(Release(tuple(ids(apart))))
