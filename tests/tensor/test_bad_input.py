@@ -32,7 +32,6 @@ REFUSALS = {
         "x[0] += x": "(2, 3)",
         "x.item()": "not of shape (2, 3)",
         "bool(x)": "Use .any() or .all()",
-        "x[x > 0] = uop.ones(2)": "cannot broadcast (2,)",
         "uop.topk(x, 4)": "from 0 to 3",
         "uop.searchsorted(x, 1)": "not the shape (2, 3)",
         "uop.nonzero(x[0, 0])": "at least one axis",
@@ -103,7 +102,6 @@ REFUSALS = {
         "x[0.5]": "float 0.5",
         "x[x]": "not float32",
         "uop.take(i, [True, False])": "not bool",
-        "x[x.T > 0]": "mask of size 3",
         "x[[True]]": "mask of size 1",
         "x[[0, 1], [0, 1, 2]]": "(2,) and (3,)",
     },
@@ -136,7 +134,6 @@ REFUSALS = {
         "uop.einsum('ij,jk', x)": "names 2 operands, not 1",
         "uop.einsum('i.j', x[None])": "'i.j' is not letters",
         "uop.repeat(x, -1)": "not -1",
-        "uop.repeat(x, uop.asarray([3, -1]), axis=0)": "not -1",
         "uop.searchsorted(i, 1, side='up')": "not 'up'",
         "uop.isdtype(x.dtype, 'real')": "real floating",
         "x.__array_namespace__(api_version='2030.12')": "2025.12, not '2030.12'",
@@ -217,3 +214,14 @@ def test_a_fault_is_gone_only_once_the_whole_tensor_is_overwritten(staged, key):
     else:
         with pytest.raises(IndexError):
             x.numpy()
+
+
+def test_what_does_not_fit_the_data_of_a_mask_or_of_counts_loses_nothing():
+    x = uop.asarray([[1, -2, 3], [4, 5, -6]])
+    with pytest.raises(uop.ShapeError, match=r"broadcast \(2,\) to \(4,\)"):
+        x[x > 0] = [7, 8]
+    with pytest.raises(IndexError, match="mask of size 3 does not fit axis 0"):
+        x[x.T > 0]
+    with pytest.raises(ValueError, match="counts from 0, not -2"):
+        uop.repeat(x, x[0], axis=1)
+    assert x[x > 0].tolist() == [1, 3, 4, 5]

@@ -87,6 +87,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
 def full(
     shape: ShapeLike, fill_value: TensorLike, dtype: object = None, *, device: str | None = None
 ) -> Tensor:
+    """A tensor with one value everywhere."""
     dims = shapes.parse_shape(shape, "full")
     return asarray(fill_value, dtype, device=device)._map(shapes.stretch, dims, "full")
 
@@ -97,33 +98,40 @@ def _filled(name: str, shape: ShapeLike, value: int, dtype: object, device: str 
 
 
 def zeros(shape: ShapeLike, dtype: object = None, *, device: str | None = None) -> Tensor:
+    """A tensor of zeros, float32 by default."""
     return _filled("zeros", shape, 0, dtype, device)
 
 
 def ones(shape: ShapeLike, dtype: object = None, *, device: str | None = None) -> Tensor:
+    """A tensor of ones, float32 by default."""
     return _filled("ones", shape, 1, dtype, device)
 
 
 def empty(shape: ShapeLike, dtype: object = None, *, device: str | None = None) -> Tensor:
+    """A tensor to be written later. It starts as zeros."""
     return _filled("empty", shape, 0, dtype, device)
 
 
 def full_like(
     x: TensorLike, /, fill_value: TensorLike, dtype: object = None, *, device: str | None = None
 ) -> Tensor:
+    """One value everywhere, in the shape, dtype and device of `x`."""
     x = as_tensor(x)
     return full(x.shape, fill_value, _dtype(dtype, x.dtype), device=device or x.device)
 
 
 def zeros_like(x: TensorLike, /, dtype: object = None, *, device: str | None = None) -> Tensor:
+    """Zeros in the shape, dtype and device of `x`."""
     return full_like(x, 0, dtype, device=device)
 
 
 def ones_like(x: TensorLike, /, dtype: object = None, *, device: str | None = None) -> Tensor:
+    """Ones in the shape, dtype and device of `x`."""
     return full_like(x, 1, dtype, device=device)
 
 
 def empty_like(x: TensorLike, /, dtype: object = None, *, device: str | None = None) -> Tensor:
+    """`empty` in the shape, dtype and device of `x`."""
     return full_like(x, 0, dtype, device=device)
 
 
@@ -155,6 +163,7 @@ def arange(
     *,
     device: str | None = None,
 ) -> Tensor:
+    """Numbers from `start` in equal steps, up to but without `stop`."""
     given = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = (_real(value, "arange") for value in given)
     if step == 0:
@@ -184,6 +193,7 @@ def linspace(
     device: str | None = None,
     endpoint: bool = True,
 ) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
     start, stop = _real(start, "linspace") * 1.0, _real(stop, "linspace") * 1.0
     num = shapes.integer(num, "the num of linspace")
     line = _progression(start, (stop - start) / max(num - endpoint, 1), num, "linspace")
@@ -212,6 +222,7 @@ def eye(
     *,
     device: str | None = None,
 ) -> Tensor:
+    """A matrix with ones on diagonal `k`, which is above the main one if positive."""
     shape = shapes.parse_shape((n_rows, n_rows if n_cols is None else n_cols), "eye")
     return from_graph(
         _diagonals(shape).eq(_diagonal(k)).cast(_dtype(dtype, dtypes.float32)), device
@@ -226,8 +237,10 @@ def _triangle(x: UOp, k: int, name: str) -> UOp:
 
 
 def tril(x: TensorLike, /, k: int = 0) -> Tensor:
+    """Each matrix with zeros above diagonal `k`."""
     return as_tensor(x)._map(_triangle, k, "tril")
 
 
 def triu(x: TensorLike, /, k: int = 0) -> Tensor:
+    """Each matrix with zeros below diagonal `k`."""
     return as_tensor(x)._map(_triangle, k, "triu")

@@ -117,22 +117,27 @@ def _truth(x: TensorLike) -> TensorLike:
 
 
 def logical_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Whether neither element is 0."""
     return bitwise_and(_truth(x1), _truth(x2))
 
 
 def logical_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Whether either element is not 0."""
     return bitwise_or(_truth(x1), _truth(x2))
 
 
 def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Whether just one of the elements is 0."""
     return bitwise_xor(_truth(x1), _truth(x2))
 
 
 def logical_not(x: TensorLike, /) -> Tensor:
+    """Whether each element is 0."""
     return bitwise_invert(_truth(x))
 
 
 def positive(x: TensorLike, /) -> Tensor:
+    """A copy of `x`."""
     return +as_tensor(x)
 
 
@@ -148,15 +153,18 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
 
 
 def square(x: TensorLike, /) -> Tensor:
+    """`x * x`."""
     x = as_tensor(x)
     return x.astype(dtypes.int8) if x.dtype.is_bool else x * x
 
 
 def reciprocal(x: TensorLike, /) -> Tensor:
+    """`1 / x`."""
     return 1 / as_tensor(x)
 
 
 def sign(x: TensorLike, /) -> Tensor:
+    """-1, 0 or 1, and NaN for NaN."""
     x = as_tensor(x)
     if x.dtype.is_bool:
         raise DTypeError("sign does not take bool")
@@ -197,23 +205,28 @@ def conj(x: TensorLike, /) -> Tensor:
 
 
 def isnan(x: TensorLike, /) -> Tensor:
+    """Whether each element is NaN."""
     x = as_tensor(x)
     return x.ne(x)
 
 
 def isinf(x: TensorLike, /) -> Tensor:
+    """Whether each element is an infinity of either sign."""
     return abs(x) == math.inf
 
 
 def isfinite(x: TensorLike, /) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
     return abs(x) < math.inf
 
 
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1` where the condition holds, and else `x2`. Only the chosen one gets a gradient."""
     return compute(arithmetic.select, condition, x1, x2)
 
 
 def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+    """Each element brought within the limits that are given."""
     x = as_tensor(x)
     # A Python integer beyond the dtype's range limits nothing.
     if min is not None and not (isinstance(min, int) and x.dtype.is_integer and min <= x.dtype.min):
@@ -226,6 +239,7 @@ def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None
 def astype(
     x: TensorLike, dtype: object, /, *, copy: bool = True, device: str | None = None
 ) -> Tensor:
+    """`x` in another dtype. From a float to an integer it saturates, and NaN gives 0."""
     x = as_tensor(x)
     return x.astype(dtype, copy=copy).to(device or x.device)
 

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from uop import dtypes
-from uop.dtypes import DType, Kind
+from uop.dtypes import DType
 from uop.errors import DTypeError
 from uop.plugins.registry import devices, get_device
 from uop.settings import current_options
@@ -23,10 +23,13 @@ complex64, complex128 = np.dtype(np.complex64), np.dtype(np.complex128)
 """Generic code compares dtypes with these. Asking for a tensor of one is an error."""
 
 _KINDS = {
-    **{kind.value: {kind} for kind in (Kind.BOOL, Kind.SIGNED, Kind.UNSIGNED, Kind.FLOAT)},
-    "integral": {Kind.SIGNED, Kind.UNSIGNED},
-    "complex floating": set(),
-    "numeric": {Kind.SIGNED, Kind.UNSIGNED, Kind.FLOAT},
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
 }
 
 

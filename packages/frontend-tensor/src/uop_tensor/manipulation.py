@@ -16,19 +16,23 @@ from uop_tensor.views import Step
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape, of which one size may be -1."""
     return as_tensor(x).reshape(shape, copy=copy)
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
+    """A view with the axes in the given order."""
     x = as_tensor(x)
     return x._moved(views.permuted(x._dims, axes, "permute_dims"))
 
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
+    """A view with the last two axes swapped."""
     return as_tensor(x).mT
 
 
 def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Tensor:
+    """A view with some axes moved, and the others in their order."""
     x = as_tensor(x)
     moved, places = (parse_axes(axes, x._dims, "moveaxis") for axes in (source, destination))
     if len(moved) != len(places):
@@ -40,6 +44,7 @@ def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Ten
 
 
 def expand_dims(x: TensorLike, /, axis: ShapeLike = 0) -> Tensor:
+    """A view with new axes of size 1."""
     x, given = as_tensor(x), shapes.integers(axis, "the axis of expand_dims")
     shape = list(x._dims)
     for position in sorted(parse_axes(given, x._dims, "expand_dims", extra=len(given))):
@@ -48,10 +53,12 @@ def expand_dims(x: TensorLike, /, axis: ShapeLike = 0) -> Tensor:
 
 
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
+    """A view without the given axes of size 1, or without all of them."""
     return as_tensor(x).squeeze(axis)
 
 
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
+    """A view that is reversed along the given axes, or along all."""
     x = as_tensor(x)
     return x._moved(Step(Ops.FLIP, x._dims, parse_axes(axis, x._dims, "flip")))
 
@@ -64,6 +71,7 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
 
 
 def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
+    """Read-only views of one common shape."""
     parts = on_one_device(arrays)
     shape = shapes.broadcast_shape([part._dims for part in parts], "broadcast_arrays")
     return tuple(broadcast_to(part, shapes.numbers(shape)) for part in parts)
@@ -76,6 +84,7 @@ def broadcast_shapes(*given: ShapeLike) -> tuple[int, ...]:
 
 
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along an axis."""
     x = as_tensor(x)
     return tuple(moveaxis(x, parse_axis(axis, x._dims, "unstack"), 0))
 
@@ -95,10 +104,12 @@ def _parts(arrays: Sequence[TensorLike], name: str, other: dict[str, Never]) -> 
 
 
 def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0, **other: Never) -> Tensor:
+    """Tensors joined along an axis that they have, or flattened and joined if it is `None`."""
     return compute(lambda *parts: joining.concat(parts, axis), *_parts(arrays, "concat", other))
 
 
 def stack(arrays: Sequence[TensorLike], /, axis: int = 0, **other: Never) -> Tensor:
+    """Tensors of one shape, joined along a new axis."""
     return compute(lambda *parts: joining.stack(parts, axis), *_parts(arrays, "stack", other))
 
 
@@ -121,6 +132,7 @@ def pad(x: TensorLike, /, pad_width: Any, *, constant_values: TensorLike = 0) ->
 
 
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
+    """The slices at integer indices along an axis, or the elements of the flattened `x`."""
     x = as_tensor(x)
     if as_tensor(indices, x.device).dtype.is_bool:
         raise IndexError("take needs integer indices, not bool")
@@ -130,6 +142,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
 
 
 def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Tensor:
+    """From each line along an axis, the elements at that line's indices."""
     x, indices = on_one_device([x, indices])
     line = parse_axis(axis, x._dims, "take_along_axis")
     if indices.ndim != x.ndim:

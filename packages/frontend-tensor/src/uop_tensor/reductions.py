@@ -24,6 +24,7 @@ def sum(
     keepdims: bool = False,
     **other: Never,
 ) -> Tensor:
+    """The sum over the given axes, or over all. Integers are added in 64 bits."""
     return as_tensor(x).sum(axis, dtype, keepdims=keepdims, **other)
 
 
@@ -36,10 +37,12 @@ def prod(
     keepdims: bool = False,
     **other: Never,
 ) -> Tensor:
+    """The product over the given axes, or over all. Integers are multiplied in 64 bits."""
     return as_tensor(x).prod(axis, dtype, keepdims=keepdims, **other)
 
 
 def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+    """The average over the given axes, or over all."""
     return as_tensor(x).mean(axis, keepdims=keepdims, **other)
 
 
@@ -52,6 +55,7 @@ def var(
     keepdims: bool = False,
     **other: Never,
 ) -> Tensor:
+    """The variance, whose divisor is the number of elements less `correction`."""
     return as_tensor(x).var(axis, ddof=other.pop("ddof", correction), keepdims=keepdims, **other)
 
 
@@ -64,40 +68,48 @@ def std(
     keepdims: bool = False,
     **other: Never,
 ) -> Tensor:
+    """The square root of `var`."""
     return as_tensor(x).std(axis, ddof=other.pop("ddof", correction), keepdims=keepdims, **other)
 
 
 def max(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+    """The largest element over the given axes, or NaN if there is one."""
     return as_tensor(x).max(axis, keepdims=keepdims, **other)
 
 
 def min(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+    """The smallest element over the given axes, or NaN if there is one."""
     return as_tensor(x).min(axis, keepdims=keepdims, **other)
 
 
 def argmax(
     x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False, **other: Never
 ) -> Tensor:
+    """The first index of the largest element, along an axis or in the flattened `x`."""
     return as_tensor(x).argmax(axis, keepdims=keepdims, **other)
 
 
 def argmin(
     x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False, **other: Never
 ) -> Tensor:
+    """The first index of the smallest element, along an axis or in the flattened `x`."""
     return as_tensor(x).argmin(axis, keepdims=keepdims, **other)
 
 
 def any(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+    """Whether some element over the given axes is not 0."""
     return as_tensor(x).any(axis, keepdims=keepdims, **other)
 
 
 def all(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+    """Whether no element over the given axes is 0."""
     return as_tensor(x).all(axis, keepdims=keepdims, **other)
 
 
 def cumsum(
     x: TensorLike, /, axis: int | None = None, dtype: object = None, **other: Never
 ) -> Tensor:
+    """Running sums along an axis, or along all elements."""
     return as_tensor(x).cumsum(axis, dtype, **other)
 
 

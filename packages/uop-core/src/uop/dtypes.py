@@ -6,7 +6,7 @@ Dtypes are interned, so they compare by identity. One also equals NumPy's spelli
 from __future__ import annotations
 
 import math
-from enum import Enum
+from enum import StrEnum
 from typing import Any
 
 import ml_dtypes
@@ -19,12 +19,14 @@ __all__ = ["FLOATS", "INTEGERS", "TENSOR_DTYPES", "index"]
 Scalar = bool | int | float
 
 
-class Kind(Enum):
-    VOID = "void"
-    BOOL = "bool"
-    SIGNED = "signed integer"
-    UNSIGNED = "unsigned integer"
-    FLOAT = "real floating"
+class Kind(StrEnum):
+    """Each is NumPy's letter, since array code tests `dtype.kind in "iu"`."""
+
+    VOID = "V"
+    BOOL = "b"
+    SIGNED = "i"
+    UNSIGNED = "u"
+    FLOAT = "f"
 
 
 class DType:

@@ -85,7 +85,7 @@ def reordered(x: UOp, indices: UOp, axis: int) -> UOp:
     """The elements at indices along `axis` that are known to be in range."""
     origin = (0,) * len(x.shape)
     if count(indices.shape) == 0:
-        return tensors.shrink(x, origin, indices.shape)
+        return tensors.gather(x, indices.cast(dtypes.index))
     starts = tensors.shrink(tensors.positions_of(x), origin, replaced(x.shape, axis, 1))
     steps = indices.cast(dtypes.index) * tensors.product(x.shape[axis + 1 :])
     return tensors.gather(x, tensors.expand(starts, indices.shape) + steps)
