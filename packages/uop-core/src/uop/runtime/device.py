@@ -42,6 +42,16 @@ class Memory(ABC):
         """Where the bytes start, on a device that has `sharing`."""
         return None
 
+    def may_overlap(self, other: Memory) -> bool:
+        """False only if the addresses of the two show that they are apart."""
+        start, other_start = self.device_address(), other.device_address()
+        if start is None or other_start is None:
+            first, second = self.host_array(), other.host_array()
+            if first is None or second is None:
+                return True
+            start, other_start = first.ctypes.data, second.ctypes.data
+        return start < other_start + other.nbytes and other_start < start + self.nbytes
+
 
 class Sharing(ABC):
     """Lets other libraries share memory that the host cannot address, as DLPack does."""
@@ -68,16 +78,6 @@ class Sharing(ABC):
     @abstractmethod
     def until_idle(self, owner: object) -> object:
         """Holds `owner`. When it is dropped, it first waits for every library's pending work."""
-
-    def may_overlap(self, other: Memory) -> bool:
-        """False only if the addresses of the two show that they are apart."""
-        start, other_start = self.device_address(), other.device_address()
-        if start is None or other_start is None:
-            first, second = self.host_array(), other.host_array()
-            if first is None or second is None:
-                return True
-            start, other_start = first.ctypes.data, second.ctypes.data
-        return start < other_start + other.nbytes and other_start < start + self.nbytes
 
 
 class Binary(NamedTuple):
