@@ -20,6 +20,7 @@ _raise_kernels = lazy("uop_codegen.loops:raise_kernels")
 
 PASSES = (
     Pass("raise_kernels", Stage.TENSOR, _raise_kernels, before="fuse_products", optimization=True),
+    _pass("block_scans", Stage.TENSOR, "scans", after=("raise_kernels",), optimization=True),
     _pass("choose_schedule", Stage.KERNEL, "schedule.choose", optimization=True),
     _pass("block_sums", Stage.KERNEL, "schedule.sums", after=("choose_schedule",)),
     _pass("build_loops", Stage.KERNEL, "build_loops", after=("choose_schedule", "block_sums")),
