@@ -2,9 +2,10 @@
 
 import re
 
-import uop_tensor
+import array_api_strict
+
+import uop
 from support.manuals import read_page, run_code
-from uop_tensor.nn import functional
 
 MANUAL = read_page("tensors.md")
 
@@ -13,12 +14,12 @@ def test_the_examples_run_in_order(tmp_path):
     assert all("assert" in block for block in run_code(MANUAL, tmp_path))
 
 
-def test_every_layer_and_array_function_is_named():
+def test_every_array_function_is_named():
     named = set(re.findall(r"(?:`|uop\.)(\w+)", MANUAL))
-    modules = ("creation", "elementwise", "manipulation", "reductions", "files")
+    standard = {name for name in array_api_strict.__all__ if callable(getattr(uop, name, None))}
+    modules = {getattr(uop, name).__module__ for name in standard}
     functions = {
-        name
-        for name in uop_tensor.__all__
-        if getattr(getattr(uop_tensor, name), "__module__", "").endswith(modules)
+        name for name in dir(uop) if getattr(getattr(uop, name), "__module__", 0) in modules
     }
-    assert {*functions, *functional.__all__, *uop_tensor.random.__all__} <= named
+    assert len(functions) > 100
+    assert {*functions, *uop.linalg.__all__, *uop.random.__all__} <= named
