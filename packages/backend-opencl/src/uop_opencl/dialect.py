@@ -19,15 +19,24 @@ _EXTENSIONS = {
 """Each with what shows that a source needs it."""
 # OpenCL converts a float16 only on its way from or to memory, which may be private.
 _FLOAT16 = """\
-static inline float{n} widen_float16{times}(ushort{n} bits) {{
+static inline float{n} widen_float16x{n}(ushort{n} bits) {{
   return vload_half{n}(0, (private half*)&bits);
 }}
 
-static inline ushort{n} narrow_to_float16{times}(float{n} x) {{
+static inline ushort{n} narrow_to_float16x{n}(float{n} x) {{
   ushort{n} bits;
   vstore_half{n}_rte(x, 0, (private half*)&bits);
   return bits;
 }}"""
+# Four at a time is one instruction on a CPU, where one at a time is a long routine.
+_ONE_FLOAT16 = """\
+static inline float widen_float16(ushort bits) {
+  return widen_float16x4((ushort4)(bits)).s0;
+}
+
+static inline ushort narrow_to_float16(float x) {
+  return narrow_to_float16x4((float4)(x)).s0;
+}"""
 _BFLOAT16 = """\
 static inline float widen_bfloat16(ushort bits) {
   return as_float((uint)bits << 16);
@@ -94,11 +103,9 @@ class OpenClDialect(Dialect):
             for extension, sign in _EXTENSIONS.items()
             if re.search(sign, source)
         ]
-        found += [
-            _FLOAT16.format(n=lanes if lanes > 1 else "", times=_times(lanes))
-            for lanes in (1, *self.vector_widths)
-            if re.search(rf"(widen|narrow_to)_float16{_times(lanes)}\(", source)
-        ]
+        widths = {int(n or 1) for n in re.findall(r"(?:widen|narrow_to)_float16x?(\d*)", source)}
+        found += [_FLOAT16.format(n=n) for n in sorted({n if n > 1 else 4 for n in widths})]
+        found += [_ONE_FLOAT16] * (1 in widths)
         return [*found, _BFLOAT16] if re.search("(widen|to)_bfloat16", source) else found
 
     def vector_type(self, dtype: DType) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
 from uop.ir import Group, Ops, UOp
@@ -11,7 +11,7 @@ from uop.ir.blocks import Block, Statement, blocks_of
 from uop.ir.loops import Loop
 from uop.ir.node import users_of
 
-__all__ = ["Block", "Statement", "linearize"]
+__all__ = ["Block", "Statement", "linearize", "visit_blocks"]
 
 
 def linearize(kernel: UOp, random: Random | None = None) -> Block:
@@ -30,6 +30,17 @@ def linearize(kernel: UOp, random: Random | None = None) -> Block:
         return (loop.scope, *loop.carries, *_accumulation_steps(loop, users), *needed)
 
     return blocks_of(kernel, arrange)
+
+
+def visit_blocks(root: Block, visit: Callable[[Block], Iterator[Block]]) -> None:
+    """Recursion with no limit on depth: `visit` yields an inner block to have it visited."""
+    stack = [visit(root)]
+    while stack:
+        inner = next(stack[-1], None)
+        if inner is None:
+            stack.pop()
+        else:
+            stack.append(visit(inner))
 
 
 def _accumulation_steps(loop: Loop, users: dict[UOp, list[UOp]]) -> list[UOp]:

@@ -68,7 +68,9 @@ def _is_plain(node: UOp, dtype: DType) -> bool:
         return bool(low >= 0 and least > 0)
     if node.op in Group.DIVISION:
         return bool(least > 0 or most < -1)
-    return node.dtype.scalar is dtypes.index or node.bounds != (dtype.min, dtype.max)
+    if node.dtype.scalar is dtypes.index:  # Its bounds stop at the limits, even if it does not.
+        return bool(dtypes.index.min < node.bounds.low and node.bounds.high < dtypes.index.max)
+    return node.bounds != (dtype.min, dtype.max)
 
 
 def apply(code: Code, op: Ops, dtype: DType, *operands: Expr, is_plain: bool = False) -> Expr:

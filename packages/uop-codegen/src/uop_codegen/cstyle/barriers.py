@@ -14,8 +14,9 @@ from typing import NamedTuple
 from uop.ir import AxisKind, Group, Ops, UOp
 from uop.ir.args import Space
 from uop.ir.loops import versions_read
-from uop_codegen.cstyle.threads import kind_of
-from uop_codegen.linearize import Block, Statement
+from uop.runtime.description import Grid
+from uop_codegen.cstyle.threads import is_launched_whole, kind_of
+from uop_codegen.linearize import Block, Statement, visit_blocks
 
 
 class Place(NamedTuple):
@@ -53,29 +54,26 @@ class Touched(NamedTuple):
 
 
 def plan_barriers(
-    root: Block, places: Mapping[UOp, Place], meets_at: Callable[[Statement], set[Place]]
+    root: Block,
+    grid: Grid,
+    places: Mapping[UOp, Place],
+    meets_at: Callable[[Statement], set[Place]],
 ) -> dict[UOp, frozenset[Space]]:
     """The statements that need a barrier before them, with the spaces that it must cover.
 
     `places` has each version of a shared memory. `meets_at` gives the renderer's own places that a
     statement ends by writing, waiting for with a barrier, and reading.
     """
-    planner = _Planner(places, meets_at)
-    stack = [planner.block(root)]
-    while stack:
-        inner = next(stack[-1], None)
-        if inner is None:
-            stack.pop()
-        else:
-            stack.append(planner.block(inner))
+    planner = _Planner(grid, places, meets_at)
+    visit_blocks(root, planner.block)
     return planner.barriers
 
 
 class _Planner:
     def __init__(
-        self, places: Mapping[UOp, Place], meets_at: Callable[[Statement], set[Place]]
+        self, grid: Grid, places: Mapping[UOp, Place], meets_at: Callable[[Statement], set[Place]]
     ) -> None:
-        self.places, self.meets_at = places, meets_at
+        self.grid, self.places, self.meets_at = grid, places, meets_at
         self.barriers: dict[UOp, frozenset[Space]] = {}
         self.pending = Touched(written_by_first=frozenset({FAILED}))
         """Since the last barrier, on any path."""
@@ -85,6 +83,8 @@ class _Planner:
             node = statement.node
             if node.op is Ops.IF:
                 yield from self._branch(statement)
+            elif is_launched_whole(node, self.grid):
+                yield statement.blocks[0]
             elif node.op in Group.LOOP and kind_of(node) is not AxisKind.THREAD:
                 yield from self._loop(statement)
             else:

@@ -93,7 +93,8 @@ class Exchange:
                 code.line(f"{slots}[{slot}] = {partial.variable.text};")
 
         def fold(start: str, stop: int, step: int) -> None:
-            with code.block(f"for (int slot = {start}; slot < {stop}; slot += {step})"):
+            advance = "slot++" if step == 1 else f"slot += {step}"
+            with code.block(f"for (int slot = {start}; slot < {stop}; {advance})"):
                 for partial, slots in pairs:
                     self._combine(partial, opaque(f"{slots}[slot]", partial.variable.dtype))
 

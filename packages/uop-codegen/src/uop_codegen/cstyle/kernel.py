@@ -26,9 +26,14 @@ from uop_codegen.cstyle.declarations import Declarations, entry_name
 from uop_codegen.cstyle.dialect import Dialect
 from uop_codegen.cstyle.exchange import Exchange
 from uop_codegen.cstyle.expressions import Expr, Level, Value, held, in_c, prefix
-from uop_codegen.cstyle.threads import give_threads_registers, kind_of, thread_ranges
+from uop_codegen.cstyle.threads import (
+    give_threads_registers,
+    is_launched_whole,
+    kind_of,
+    thread_ranges,
+)
 from uop_codegen.gpu.phases import threads_of
-from uop_codegen.linearize import Block, Statement, linearize
+from uop_codegen.linearize import Block, Statement, linearize, visit_blocks
 
 _LONGEST_INLINED = 60
 _NO_CODE = Group.SCOPE | {Ops.CARRY, Ops.PARAM, Ops.VARIABLE, Ops.BARRIER, Ops.SINK}
@@ -37,8 +42,9 @@ _NO_CODE = Group.SCOPE | {Ops.CARRY, Ops.PARAM, Ops.VARIABLE, Ops.BARRIER, Ops.S
 def render(kernels: Sequence[UOp], dialect: Dialect, description: Description) -> str:
     """One source, with an entry point for each phase, named `entry_name(signature.name)`.
 
-    Its parameters are the phase's buffers and then its scalars. It is right for any number of
-    work-groups, each of `threads_of(phase)` threads.
+    Its parameters are the phase's buffers and then its scalars. Launch it with groups of
+    `threads_of(phase)` threads: as many as its `GROUP` loop has iterations if that is a constant
+    within the grid's limit, and otherwise any number.
     """
     if description.grid is None:
         raise CompileError(f"{description.target} has no grid to render a kernel for")
@@ -81,13 +87,7 @@ class KernelWriter:
         code, dialect = self.code, self.code.dialect
         parameters = self._declarations.parameters(self.values, self._has_barriers)
         opening = len(code.lines)
-        stack = [self._block(self.root)]
-        while stack:
-            inner = next(stack[-1], None)
-            if inner is None:
-                stack.pop()
-            else:
-                stack.append(self._block(inner))
+        visit_blocks(self.root, self._block)
         shared = [*self._declarations.local_arrays(), *self.exchange.declaration()]
         if self.threads > 1:
             shared.append(f"const int thread = {dialect.thread};")
@@ -107,11 +107,11 @@ class KernelWriter:
             for version, array in self.arrays.items()
             if array.space is not Space.REGISTER
         }
-        barriers = plan_barriers(self.root, places, self._meets_at)
+        barriers = plan_barriers(self.root, self.grid, places, self._meets_at)
         if not barriers and not any(map(self._meets_at, self.root.walk())):
             return {}
         self._has_barriers = True  # So no thread may leave by itself, which takes more barriers.
-        return plan_barriers(self.root, places, self._meets_at)
+        return plan_barriers(self.root, self.grid, places, self._meets_at)
 
     def _is_thread_loop(self, node: UOp) -> bool:
         return kind_of(node) is AxisKind.THREAD and node not in self._in_thread
@@ -154,6 +154,11 @@ class KernelWriter:
                 yield from control.branch(self, statement)
             elif self._is_thread_loop(node):
                 yield from control.thread_loop(self, statement)
+            elif is_launched_whole(node, self.grid):
+                self.values[node.src[0]] = (
+                    code.declare(Expr(code.dialect.group, dtypes.int32), "group"),
+                )
+                yield statement.blocks[0]
             elif node.op in Group.LOOP:
                 over_groups = kind_of(node) is AxisKind.GROUP
                 yield from control.loop(self, statement, over_groups=over_groups)

@@ -9,6 +9,7 @@ from uop.ir.algebra import LinearForm, linear_form
 from uop.ir.args import Space
 from uop.ir.loops import after, memories_of
 from uop.ir.node import as_node
+from uop.runtime.description import Grid
 from uop_codegen.linearize import Block, linearize
 
 PER_THREAD = "per thread"
@@ -19,6 +20,14 @@ _ACCESSES = frozenset({Ops.LOAD, Ops.STORE, Ops.ATOMIC})
 def kind_of(node: UOp) -> AxisKind | None:
     """That of a `FOR`."""
     return node.src[0].arg.kind if node.op is Ops.FOR else None
+
+
+def is_launched_whole(node: UOp, grid: Grid) -> bool:
+    """Whether this is a `GROUP` loop that gets a work-group for each iteration, so is no loop."""
+    if kind_of(node) is not AxisKind.GROUP:
+        return False
+    size = node.src[0].src[0]
+    return size.op is Ops.CONST and 0 < size.value <= grid.groups
 
 
 def thread_ranges(root: Block) -> dict[UOp, UOp]:
