@@ -1,4 +1,4 @@
-"""Each tensor op's gradient, against central differences and against PyTorch."""
+"""Gradients of views, writes, layers and edge cases, against differences and against PyTorch."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import torch.nn.functional as TF
 import uop
 import uop.nn.functional as F
 from support.differences import assert_gradients, differences, weights_like
+from uop.ir import Ops, tensors
 
 ROWS = [2, 0, 2, 1]
 
@@ -45,48 +46,8 @@ def _both(function, *shapes):
     return function, function, shapes
 
 
-def _named(name, *shapes):
-    return getattr(uop, name), getattr(torch, name), shapes
-
-
 M = (3, 4)
 CASES = {
-    **{
-        name: _named(name, M)
-        for name in [
-            "abs",
-            "negative",
-            "sqrt",
-            "exp",
-            "exp2",
-            "log",
-            "log2",
-            "sin",
-            "cos",
-            "tanh",
-            "erf",
-            "square",
-            "reciprocal",
-        ]
-    },
-    **{
-        name: _named(name, M)
-        for name in ["floor", "ceil", "round", "trunc", "sign", "tril", "triu"]
-    },
-    **{
-        name: _named(name, M, (4,))
-        for name in [
-            "add",
-            "subtract",
-            "multiply",
-            "divide",
-            "pow",
-            "maximum",
-            "minimum",
-            "fmod",
-            "remainder",
-        ]
-    },
     "negative abs": _both(lambda x: abs(x - 1), M),
     "negative remainder": _both(lambda x, y: (x - 1) * 7 % (y - 1), M, M),
     "copysign": (
@@ -171,8 +132,8 @@ def test_an_op_has_the_gradient_of_pytorch_and_of_differences(name):
     generator = np.random.default_rng(0)
     arrays = [np.array(generator.uniform(0.3, 1.7, shape)) for shape in shapes]
 
-    def reference(*tensors):
-        result = theirs(*tensors)
+    def reference(*operands):
+        result = theirs(*operands)
         return (result * torch.tensor(weights_like(result.shape))).sum()
 
     leaves = [torch.tensor(array, requires_grad=True) for array in arrays]
@@ -181,8 +142,8 @@ def test_an_op_has_the_gradient_of_pytorch_and_of_differences(name):
     for a, b in zip(by_torch, by_differences, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
 
-    def loss(*tensors):
-        result = ours(*tensors)
+    def loss(*operands):
+        result = ours(*operands)
         return (result * weights_like(result.shape)).sum()
 
     assert_gradients(loss, arrays, [gradient.numpy() for gradient in by_torch], 1e-10)
@@ -279,3 +240,42 @@ def test_a_gradient_stays_right_once_its_sizes_have_become_variables():
         x = np.arange(1.0, size + 1)
         expected = x.prod() / x * (x > 1) + x % 2 + (x == size)
         np.testing.assert_allclose(uop.grad(function)(x).numpy(), expected)
+
+
+def _running(op):
+    return lambda x: x.__uop_wrap__(tensors.scan(x.uop, op, 0))
+
+
+@pytest.mark.parametrize(("op", "theirs"), [(Ops.MAX, torch.cummax), (Ops.MIN, torch.cummin)])
+def test_a_running_extreme_has_the_gradient_of_pytorch_at_ties_too(op, theirs):
+    array, weights = np.random.default_rng(0).integers(-2, 3, (6, 4)) * 1.0, weights_like((6, 4))
+    leaf = torch.tensor(array, requires_grad=True)
+    (theirs(leaf, 0).values * torch.tensor(weights)).sum().backward()
+    assert_gradients(lambda x: (_running(op)(x) * weights).sum(), [array], [leaf.grad.numpy()])
+
+
+def test_a_running_product_of_halves_has_a_gradient_of_halves():
+    assert _gradient(uop.cumprod, [2, 0, 3], np.float16) == [1, 8, 0]
+
+
+def test_gradients_that_share_a_loop_share_a_kernel():
+    arrays = np.random.default_rng(0).uniform(size=(3, 64, 32)).astype(np.float32)
+    leaves = [uop.asarray(array, requires_grad=True) for array in arrays]
+    result, ones = leaves[0] * uop.exp(leaves[1]) * leaves[2], uop.ones((64, 32))
+    with uop.profile() as profile:
+        result.backward(ones)
+    assert len(profile.launches) == 1
+    for leaf, factor in zip(leaves, (arrays[0], 1, arrays[2]), strict=True):
+        expected = arrays[0] * np.exp(arrays[1]) * arrays[2] / factor
+        np.testing.assert_allclose(leaf.grad.numpy(), expected, rtol=1e-5)
+
+
+def test_contiguous_backward_stores_a_gradient_that_would_have_been_fused():
+    def launches(hint):
+        x = uop.asarray(np.full((64, 32), 2, np.float32))
+        with uop.profile() as profile:
+            found = uop.grad(lambda x: (hint(x * x) ** 2).sum())(x)
+        assert found.tolist() == [[32] * 32] * 64
+        return len(profile.launches)
+
+    assert launches(uop.Tensor.contiguous_backward) == launches(uop.Tensor.copy) + 1

@@ -45,7 +45,13 @@ def _flip(node: UOp, slot: int, d: UOp) -> UOp:
 
 
 def _expand(node: UOp, slot: int, d: UOp) -> UOp:
-    return tensors.reshape(summed(d, node.arg), node.src[0].shape)
+    """Matmuls that share an operand share its `EXPAND`. Each stays a contraction of its own."""
+    terms = [d]
+    while terms[-1].op is Ops.ADD and terms[-1].src[0].shape == terms[-1].src[1].shape:
+        terms[-1:] = reversed(terms[-1].src)
+    products = [x for x in terms if x.op is Ops.MUL and all(f.op is Ops.EXPAND for f in x.src)]
+    sums = [summed(term, node.arg) for term in (terms if products else [d])]
+    return tensors.reshape(sum(sums[1:], sums[0]), node.src[0].shape)
 
 
 def _pad(node: UOp, slot: int, d: UOp) -> UOp:
