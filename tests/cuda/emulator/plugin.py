@@ -1,12 +1,25 @@
-"""Runs pytest on the emulated machine. A test that misuses the driver fails, whatever it asserts."""
+"""Runs pytest on the emulated machine. A test that misuses the driver fails."""
 
 import pytest
 
-from emulator.startup import MACHINE, PYCUDA
+from emulator.startup import MACHINE, OTHER_CAPABILITIES, PYCUDA
 
 
-def pytest_report_header():
-    return f"emulated CUDA driver, under {PYCUDA.__name__}"
+def pytest_addoption(parser):
+    meaning = "also compile each kernel for this capability, such as 80"
+    parser.addoption("--also-for", type=int, action="append", default=[], help=meaning)
+
+
+def pytest_configure(config):
+    OTHER_CAPABILITIES.extend(config.getoption("also_for"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    launches = MACHINE.calls["cuLaunchKernel"], MACHINE.calls["cuGraphLaunch"]
+    terminalreporter.write_line(
+        f"emulated under {PYCUDA.__name__}: {MACHINE.calls['cuModuleLoadDataEx']} cubins, "
+        f"{launches[0]} launches of kernels and {launches[1]} of graphs"
+    )
 
 
 @pytest.fixture

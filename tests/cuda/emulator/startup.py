@@ -13,13 +13,17 @@ from emulator.libcuda import MACHINE
 from emulator.machine import remember
 from uop_cuda import nvrtc
 
-__all__ = ["MACHINE"]
+__all__ = ["MACHINE", "OTHER_CAPABILITIES", "PYCUDA"]
 
+OTHER_CAPABILITIES = []
+"""Every kernel must compile for these as well."""
 _build = nvrtc.build
 
 
 def _build_and_remember(name, source, capability):
     built = _build(name, source, capability)
+    for other in OTHER_CAPABILITIES:
+        _build(name, source, other)
     remember(built.cubin, source, capability)
     return built
 

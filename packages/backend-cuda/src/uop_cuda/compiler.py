@@ -8,8 +8,10 @@ from uop.ir import UOp
 from uop.runtime.description import Description
 from uop.runtime.device import Binary
 from uop.settings import Options
+from uop_codegen.cstyle import render
 from uop_codegen.gpu import GridDevice
-from uop_cuda import dialect, nvrtc
+from uop_cuda import nvrtc
+from uop_cuda.dialect import CudaDialect
 from uop_cuda.fragments import spread_over_warps
 from uop_cuda.target import describe
 
@@ -26,7 +28,7 @@ class CudaCompiler(GridDevice):
         return super().compile(spread_over_warps(kernel), options)
 
     def render(self, kernels: Sequence[UOp], description: Description) -> str:
-        return dialect.render(kernels, description)
+        return render(kernels, CudaDialect(), description)
 
     def build(self, name: str, source: str, options: Options) -> bytes:
         return nvrtc.build(name, source, self.capability).cubin

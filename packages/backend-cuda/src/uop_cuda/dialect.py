@@ -9,10 +9,9 @@ from types import MappingProxyType
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import Ops, UOp
+from uop.ir import Ops
 from uop.ir.args import Space
-from uop.runtime.description import Description
-from uop_codegen import cstyle
+from uop_codegen.cstyle import Dialect
 from uop_cuda.helpers import HELPERS
 from uop_cuda.target import VECTOR_BYTES
 
@@ -57,17 +56,7 @@ _BITCASTS = {
 }
 
 
-def render(kernels: Sequence[UOp], description: Description) -> str:
-    """One source for a kernel's phases, which opens with just the helpers that it uses."""
-    source = cstyle.render(kernels, CudaDialect(), description)
-    words = set(re.findall(r"\w+", source))
-    words.update(*[re.findall(r"\w+", HELPERS[name]) for name in words & HELPERS.keys()])
-    return "\n\n".join(
-        [*(text for name, text in HELPERS.items() if name in words), source.lstrip()]
-    )
-
-
-class CudaDialect(cstyle.Dialect):
+class CudaDialect(Dialect):
     scalar_types = MappingProxyType(_TYPES)
     long_suffix = "LL"
     helper_qualifiers = "static __device__ __forceinline__"
@@ -76,6 +65,11 @@ class CudaDialect(cstyle.Dialect):
     thread = "threadIdx.x"
     group = "blockIdx.x"
     groups = "gridDim.x"
+
+    def definitions(self, source: str) -> list[str]:
+        called = HELPERS.keys() & re.findall(r"\w+", source)
+        called.update(*[re.findall(r"\w+", HELPERS[name]) for name in called])
+        return [text for name, text in HELPERS.items() if name in called]
 
     def entry(self, name: str, threads: int) -> str:
         return f'extern "C" __global__ void __launch_bounds__({threads}) {name}'

@@ -21,7 +21,7 @@ from uop.ir.rewrite import substitute
 from uop_codegen.cstyle.access import multiples_of
 from uop_cuda.helpers import matrix_loader
 from uop_cuda.target import WARP
-from uop_cuda.tiles import Tile, strides_of, tile_of
+from uop_cuda.tiles import Tile, moved, strides_of, tile_of
 
 _ROWS, _COLUMNS = 16, 8
 _LANES = _ROWS * _COLUMNS
@@ -148,7 +148,7 @@ class _Warps:
 
     def _positions(self, tile: Tile) -> UOp:
         corner, down, across = self._corner(tile), tile.row_stride, tile.column_stride
-        return _vector([corner + (row * down + column * across) for row, column in _PLACES])
+        return _vector([moved(corner, row * down + column * across) for row, column in _PLACES])
 
     def _tile(self, position: UOp, columns: int) -> Tile | None:
         tile = tile_of(position, columns)
@@ -171,7 +171,7 @@ class _Warps:
                 return load(version, position, gate)
             return store(version, position, src[2], gate)
         # A thread's lanes are two pairs of neighbours, which may each take one access.
-        starts = [self._corner(tile) + row * tile.row_stride for row, _ in _PLACES[::2]]
+        starts = [moved(self._corner(tile), row * tile.row_stride) for row, _ in _PLACES[::2]]
         if node.op is Ops.LOAD:
             pairs = [load(version, start, gate, lanes=2) for start in starts]
             return _vector([_lane(pair, lane) for pair in pairs for lane in range(2)])
@@ -210,7 +210,7 @@ class _Warps:
             text = matrix_loader(len(blocks), transposed=across != 1) + "({0} + {1})"
             return UOp(Ops.CUSTOM, dtypes.uint32.vec(len(blocks)), (version, line), text)
         corner = start + self._row * down + self._pair * (4 // version.dtype.itemsize * across)
-        firsts = [corner + (row * down + column * across) for row, column in blocks]
+        firsts = [moved(corner, row * down + column * across) for row, column in blocks]
         return _vector([_word(version, first, across) for first in firsts])
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import tempfile
+import re
 from functools import cache
 from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
 from uop.errors import CompileError, DeviceError
+from uop_codegen.cstyle import compiler_failure
 
 _FLAGS = (
     *("--std=c++17", "--fmad=false", "--prec-div=true", "--prec-sqrt=true", "--ftz=false"),
@@ -40,17 +41,22 @@ def capabilities() -> list[int]:
 
 
 def build(name: str, source: str, capability: int) -> Built:
-    flags = [*_FLAGS, f"--gpu-architecture=sm_{capability}", "--ptxas-options=-v"]
+    built = _compile(name, source, capability)
+    # ptxas may spill to fit more blocks on a multiprocessor. It is then told that one is enough.
+    if re.search(r"[1-9]\d* bytes spill", built.log):
+        return _compile(name, source, capability, "--ptxas-options=--minnctapersm=1")
+    return built
+
+
+def _compile(name: str, source: str, capability: int, *more_flags: str) -> Built:
+    flags = [*_FLAGS, f"--gpu-architecture=sm_{capability}", "--ptxas-options=-v", *more_flags]
     (program,) = _checked(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [x.encode() for x in flags])
         log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         text = log.rstrip(b"\0").decode(errors="replace")
         if status:
-            raise CompileError(
-                f"NVRTC could not compile {name} for sm_{capability} ({status.name}). "
-                f"{_save(source)}\n{text}"
-            )
+            raise compiler_failure(f"NVRTC for sm_{capability}", name, source, ".cu", text)
         return Built(_output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), text)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -60,15 +66,6 @@ def _output(program: Any, measure: Any, fetch: Any) -> bytes:
     data = bytearray(_checked(*measure(program))[0])
     _checked(*fetch(program, data))
     return bytes(data)
-
-
-def _save(source: str) -> str:
-    try:
-        with tempfile.NamedTemporaryFile(prefix="uop-", suffix=".cu", delete=False) as file:
-            file.write(source.encode())
-    except OSError as error:
-        return f"Its source could not be saved ({error}), and is:\n{source}"
-    return f"Its source is saved in {file.name}"
 
 
 def _checked(status: Any, *results: Any) -> tuple[Any, ...]:

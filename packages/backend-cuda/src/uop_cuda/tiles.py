@@ -35,6 +35,17 @@ _ON_NUMBERS: dict[Ops, Callable[[int, int], int]] = {
 }
 
 
+def moved(position: UOp, offset: int) -> UOp:
+    return position + offset if offset else position
+
+
+def _as_index(x: UOp) -> UOp:
+    """Without a detour through a narrower type, which would hide what it is a multiple of."""
+    if x.op is Ops.CAST and x.src[0].dtype is dtypes.index and x.src[0].bounds == x.bounds:
+        return x.src[0]
+    return x.cast(dtypes.index)
+
+
 def strides_of(numbers: Sequence[int], columns: int) -> tuple[int, int] | None:
     """Those with which the numbers of a row-major matrix go down and across, if there are any."""
     first, down, across = numbers[0], numbers[columns] - numbers[0], numbers[1] - numbers[0]
@@ -53,7 +64,7 @@ def tile_of(position: UOp, columns: int) -> Tile | None:
         splits[node] = split
     shared, offsets = splits[position]
     strides = strides_of(offsets, columns)
-    return None if strides is None else Tile(shared + offsets[0], *strides)
+    return None if strides is None else Tile(moved(shared, offsets[0]), *strides)
 
 
 def _split(node: UOp, splits: dict[UOp, _Split]) -> _Split | None:
@@ -68,7 +79,7 @@ def _split(node: UOp, splits: dict[UOp, _Split]) -> _Split | None:
     if node.dtype.scalar is not dtypes.index and (low <= node.dtype.min or high >= node.dtype.max):
         return None
     if op is Ops.BROADCAST:
-        return _Split(node.src[0].cast(dtypes.index), [0] * lanes)
+        return _Split(_as_index(node.src[0]), [0] * lanes)
     if op is Ops.CAST:
         return splits[node.src[0]]
     if len(node.src) != 2 or not all(map(splits.__contains__, node.src)):
