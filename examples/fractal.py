@@ -74,10 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--height", type=int, default=800, help="in pixels")
     parser.add_argument("--limit", type=int, default=1500, help="steps for each point, at most")
     parser.add_argument("--output", default="fractal.png")
+    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
     options = parser.parse_args(arguments)
     if min(options.span, options.width, options.height, options.limit) <= 0:
         parser.error("--span, --width, --height and --limit must be positive")
-    picture = render(options.centre, options.span, options.width, options.height, options.limit)
+    with uop.options(device=options.device or uop.current_options().device):
+        picture = render(options.centre, options.span, options.width, options.height, options.limit)
     imsave(options.output, np.clip(picture.numpy(), 0, 1))
     print(f"saved {options.output}")
 

@@ -134,11 +134,13 @@ def main(arguments: Sequence[str] | None = None) -> list[float]:
     parser.add_argument("--steps", type=int, default=300, help=f"of {DT} s each")
     parser.add_argument("--iterations", type=int, default=250)
     parser.add_argument("--output", default="learn_control.png")
+    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
     options = parser.parse_args(arguments)
     if min(options.steps, options.iterations) < 1:
         parser.error("--steps and --iterations must be at least 1")
-    control, losses = learn(options.steps, options.iterations)
-    x = simulate(control)[0].numpy()
+    with uop.options(device=options.device or uop.current_options().device):
+        control, losses = learn(options.steps, options.iterations)
+        x = simulate(control)[0].numpy()
     draw(x, losses, options.output)
     miss = math.dist(x[-1, -1], TARGET)
     print(f"loss {losses[0]:.4g} -> {losses[-1]:.4g}; the load ends {miss:.3f} m from the target")

@@ -188,14 +188,16 @@ def main(arguments: Sequence[str] | None = None) -> Matter:
     parser.add_argument("--cells", type=int, default=80, help="along each side of the box")
     parser.add_argument("--frames", type=int, default=70, help=f"of {FRAME_TIME} s each")
     parser.add_argument("--output", default="material_point.gif")
+    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
     options = parser.parse_args(arguments)
     if options.cells < 16 or options.frames < 1:
         parser.error("--cells must be at least 16, and --frames at least 1")
     matter = scene(options.cells)
     first, rest = draw(matter), []
-    for _ in range(options.frames):
-        matter.advance(FRAME_TIME)
-        rest.append(draw(matter))
+    with uop.options(device=options.device or uop.current_options().device):
+        for _ in range(options.frames):
+            matter.advance(FRAME_TIME)
+            rest.append(draw(matter))
     first.save(options.output, save_all=True, append_images=rest, duration=40, loop=0)
     print(f"saved {options.output}: {len(matter.x)} particles, {options.frames} frames")
     return matter

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 import uop
+from support.fast_loops import shrink_the_cuts
 from uop import dtypes
 from uop.errors import DeviceError
 from uop.ir import AxisKind, Group, Ops, Stage, verify
@@ -116,8 +117,8 @@ class SimulatedGpu(GridDevice):
         self.pool = Pool(
             self.name, lambda n: np.full(n, 0x7F, np.uint8), self.queue.finish, CAPACITY
         )
-        self.phases = []
-        """Of the last kernel that was compiled."""
+        self.phases = {}
+        """All that were compiled, by name."""
 
     def describe(self, options):
         return self.description
@@ -129,7 +130,7 @@ class SimulatedGpu(GridDevice):
     def render(self, kernels, description):
         for kernel in kernels:
             check_phase(kernel)
-        self.phases = kernels
+            self.phases[kernel.arg.name] = kernel
         return json.dumps(to_table(kernels))
 
     def build(self, name, source, options):
@@ -165,6 +166,7 @@ class _Plugin:
 
 def shrink_the_limits(monkeypatch):
     """Arrays that the interpreter can afford then reach every form of the mapping."""
+    shrink_the_cuts(monkeypatch)
     for name, value in {"LEAST_WORK": 0, "LONG_ROW": 5, "FEW_PARTS": 5}.items():
         monkeypatch.setattr(mapping, name, value)
     for module in (mapping, spilling):

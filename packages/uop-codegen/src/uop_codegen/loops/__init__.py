@@ -34,23 +34,30 @@ def _is_users(kernel: UOp, _: PassContext) -> bool:
     return bool(kernel.tag != SCHEDULED)
 
 
-def _for_cores(kernel: UOp, context: PassContext) -> bool:
+def _in_lanes(kernel: UOp, context: PassContext) -> bool:
+    """A device with a grid has a compiler of its own, which makes the vectors."""
     return _is_users(kernel, context) and context.device.grid is None
 
 
-def _for_grid(kernel: UOp, context: PassContext) -> bool:
-    return _is_users(kernel, context) and context.device.grid is not None
+def _in_threads(kernel: UOp, context: PassContext) -> bool:
+    grid, is_on = context.device.grid, "map_to_grid" not in context.options.disabled_passes
+    return _is_users(kernel, context) and grid is not None and grid.lockstep and is_on
+
+
+def _in_tasks(kernel: UOp, context: PassContext) -> bool:
+    """On a CPU, even one that runs work-groups, and on a GPU whose sums are to repeat."""
+    return _is_users(kernel, context) and not _in_threads(kernel, context)
 
 
 raise_kernels = _pass("loops.raising:raise_kernels", _has_call)
 move_guards = _pass("loops.guards:move_guards", _is_users)
 lift_loads = _pass("loops.invariants:lift_loads", _is_users)
 resolve_atomics = _pass("loops.atomics:resolve_atomics", _is_users)
-map_to_grid = _pass("gpu.loops.mapping:map_to_grid", _for_grid)
-choose_lanes = _pass("loops.choice:choose_lanes", _for_cores)
-split_tasks = _pass("loops.tasks:split_tasks", _for_cores)
+map_to_grid = _pass("gpu.loops.mapping:map_to_grid", _in_threads)
+choose_lanes = _pass("loops.choice:choose_lanes", _in_lanes)
+split_tasks = _pass("loops.tasks:split_tasks", _in_tasks)
 block_loop_sums = _pass("loops.reductions:block_loop_sums", _is_users)
 hoist_checks = _pass("loops.checks:hoist_checks", _is_users)
-split_lanes = _pass("loops.strips:split_lanes", _for_cores)
+split_lanes = _pass("loops.strips:split_lanes", _in_lanes)
 unroll_short_loops = _pass("loops.short:unroll_short_loops", _is_users)
 cheapen_checks = _pass("loops.checks:cheapen_checks", _is_users)

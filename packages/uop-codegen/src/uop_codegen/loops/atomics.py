@@ -84,7 +84,7 @@ def _accumulate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     if not any(map(is_free, (*around, node.src[0]))):
         return None
     region = Region(node)
-    may_reorder = is_free(region.range) or any(map(shows_loose_math, region.nodes))
+    may_reorder = is_free(region.range) or any(map(_shows_loose_math, region.nodes))
     cells = {
         access: _Cell(memory, access.src[1], Reducer(access.arg, None))
         for memory, accesses in accumulators(region).items()
@@ -103,7 +103,7 @@ def _accumulate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     return values
 
 
-def shows_loose_math(node: UOp) -> bool:
+def _shows_loose_math(node: UOp) -> bool:
     """An atomic has no math mode of its own, so only the arithmetic beside it can tell."""
     return node.op in _ROUNDS and node.dtype.is_float and node.arg is not Math.STRICT
 

@@ -8,15 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from uop.ir import AxisKind, Ops, Space, UOp
-from uop.ir.loops import alloc, load, loop, new_range, store
+from uop.ir import Ops, Space, UOp
+from uop.ir.loops import alloc, load, loop, store
 from uop.runtime.description import Description
 from uop_codegen.grain import TASK_WORK
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import broadcast
 from uop_codegen.loops.atomics import accumulators, differs, plain_update
 from uop_codegen.loops.copies import Edit
-from uop_codegen.loops.ranges import ceiling, in_order, lanes_of, quotient, serial_range, settle
+from uop_codegen.loops.ranges import (
+    ceiling,
+    in_order,
+    lanes_of,
+    quotient,
+    serial_range,
+    settle,
+    task_range,
+)
 from uop_codegen.loops.reductions import Reducer
 
 MOST_BYTES = 1 << 27
@@ -28,7 +36,7 @@ soon as they beat atomics. More only serve more threads, so they must be nearly 
 
 class PrivateCopies:
     def __init__(self, region: Region, device: Description) -> None:
-        self.region = region
+        self.region, self.device = region, device
         self.strip_bytes = max(device.vector_bytes, 16)
         found = accumulators(region)
         self.memories = {
@@ -105,7 +113,7 @@ class PrivateCopies:
         memory = self.memories[slot]
         reducer, lanes, neutral = self.reducers[memory], self._lanes(memory), self._neutral(memory)
         block = TASK_WORK // TIERS[-1][0]
-        group = new_range(settle(ceiling(self._strips(memory), block)), AxisKind.PARALLEL)
+        group = task_range(settle(ceiling(self._strips(memory), block)), self.device)
         strip = serial_range(settle((self._strips(memory) - group * block).minimum(block)))
         position = (group * block + strip) * lanes
         task = serial_range(tasks)

@@ -6,6 +6,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import AxisKind, Group, Ops, UOp, evaluate
 from uop.ir.loops import new_range
+from uop.runtime.description import Description
 
 SHORT = 4
 """A loop of at most this many iterations, known when compiling, is short."""
@@ -31,6 +32,11 @@ def lanes_of(scope: UOp) -> int:
 def in_order(scope: UOp) -> UOp:
     """A range with no permission to reorder, and no lanes."""
     return scope.replace(arg=scope.arg._replace(kind=AxisKind.ORDERED), tag=None)
+
+
+def task_range(size: UOp, device: Description) -> UOp:
+    """On a grid, a task is a work-group of one thread."""
+    return new_range(size, AxisKind.PARALLEL if device.grid is None else AxisKind.GROUP)
 
 
 def serial_range(size: UOp | int) -> UOp:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from uop.ir import AxisKind, Ops, UOp
-from uop.ir.loops import alloc, branch, load, loop, new_range, store
+from uop.ir.loops import alloc, branch, load, loop, store
 from uop.plugins import PassContext
 from uop.runtime.description import Description
 from uop_codegen.grain import MANY_TASKS, TASK_WORK
@@ -30,6 +30,7 @@ from uop_codegen.loops.ranges import (
     serial_range,
     settle,
     stored,
+    task_range,
 )
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.loops.sweep import expand_loops
@@ -37,7 +38,6 @@ from uop_codegen.loops.sweep import expand_loops
 
 class _Cut(NamedTuple):
     task: UOp
-    """The `PARALLEL` range."""
     tiles: dict[UOp, Tile]
 
 
@@ -71,19 +71,19 @@ def _split(region: Region, device: Description, *, is_repeatable: bool) -> Seque
     def shared(*guards: UOp) -> Sequence[UOp]:
         if racing:
             return Copy(region, guards).loop(initials(region))
-        return _run(region, reducers, _cut(nest, wanted), guards, None)
+        return _run(region, reducers, _cut(nest, wanted, device), guards, None)
 
     if not private.memories:
         return shared()
     copies = settle(private.affordable(work))
 
     def apart(side: UOp) -> Sequence[UOp]:
-        return _run(region, reducers, _cut(nest, wanted.minimum(copies)), [side], private)
+        return _run(region, reducers, _cut(nest, wanted.minimum(copies), device), [side], private)
 
     return branch(settle(copies > 0), apart, shared)
 
 
-def _cut(nest: Sequence[UOp], wanted: UOp) -> _Cut:
+def _cut(nest: Sequence[UOp], wanted: UOp, device: Description) -> _Cut:
     """At most `wanted` tiles. An inner range is cut only if the outer ones are too few."""
     blocks, counts = [], []
     for scope in nest:
@@ -94,7 +94,7 @@ def _cut(nest: Sequence[UOp], wanted: UOp) -> _Cut:
     total = counts[0]
     for count in counts[1:]:
         total *= count
-    rest = task = new_range(settle(total), AxisKind.PARALLEL)
+    rest = task = task_range(settle(total), device)
     tiles = {}
     for scope, block, count in reversed(list(zip(nest, blocks, counts, strict=True))):
         start = settle((rest if scope is nest[0] else rest.apply(Ops.REM, rest, count)) * block)

@@ -127,8 +127,8 @@ class Signature(NamedTuple):
     buffers: int
     scalars: tuple[str, ...] = ()
     repeatable: bool = False
-    """Its float atomics must combine in the same order on every run. On a GPU that would leave
-    one thread, so there it holds only under strict math."""
+    """Its float atomics must combine in the same order on every run. That leaves most of a GPU
+    idle, so there it holds only with the pass `map_to_grid` turned off."""
 
 
 class Callee(NamedTuple):

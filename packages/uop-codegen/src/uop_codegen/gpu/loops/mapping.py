@@ -16,7 +16,6 @@ from uop_codegen.gpu.loops.nest import Nest, Values, carrying
 from uop_codegen.gpu.phases.spilling import PRIVATE_BYTES, most_bytes
 from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import hold
-from uop_codegen.loops.atomics import float_atomics, shows_loose_math
 from uop_codegen.loops.copies import sorted_scopes
 from uop_codegen.loops.costs import total_work
 from uop_codegen.loops.ranges import (
@@ -49,16 +48,14 @@ _SERIAL = (AxisKind.ORDERED, AxisKind.FREE)
 def map_to_grid(graph: UOp, context: PassContext) -> UOp:
     grid = context.device.grid
     assert grid is not None
-    nodes = graph.toposort()
-    if any(node.op is Ops.RANGE and node.arg.kind not in _SERIAL for node in nodes):
+    if any(node.op is Ops.RANGE and node.arg.kind not in _SERIAL for node in graph.toposort()):
         return graph
-    keeps_order = graph.arg.repeatable and not any(map(shows_loose_math, nodes))
 
     def to_groups(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
         if not is_free(node.src[0]) or any(map(is_free, around)):
             return None
         region = Region(node)
-        if total_work(region).bounds.high < LEAST_WORK or (keeps_order and float_atomics(region)):
+        if total_work(region).bounds.high < LEAST_WORK:
             return None
         nest = _nest(region)
         return None if nest is None else _Mapper(nest, grid).results()
@@ -101,7 +98,7 @@ def _share_in_group(nest: Nest, around: Sequence[UOp], grid: Grid) -> list[UOp]:
 
     def one_thread(totals: Values) -> Values:
         versions = {slot: totals[slot] for slot in nest.versions}
-        return nest.combine(totals, nest.share(thread, threads, [thread], versions, is_woven=True))
+        return nest.combine(totals, nest.share(thread, threads, [thread], versions))
 
     ends = carrying(thread, nest.versions | _held(nest.neutral, around), one_thread)
     return list(nest.combine(nest.initial, ends).values())
@@ -125,7 +122,7 @@ class _Mapper:
             self._room = settle(quotient(UOp.const(SCRATCH_BYTES), nbytes).maximum(1))
 
     def results(self) -> Sequence[UOp]:
-        row = self._longest_row() if self._grid.lockstep else None
+        row = self._longest_row()
         if row is None or row.bounds.high < LONG_ROW:
             return self._by_thread()
         if row.bounds.low >= LONG_ROW:
@@ -152,7 +149,7 @@ class _Mapper:
         nest, grid = self._nest, self._grid
         workers = nest.total if self._room is None else nest.total.minimum(self._room)
         # Few iterations go to many small groups, so that every unit gets some.
-        least = max(grid.subgroup, _threads(grid) // 4) if grid.lockstep else 1
+        least = max(grid.subgroup, _threads(grid) // 4)
         width = quotient(workers, self._most_groups).maximum(least).minimum(_threads(grid))
         width = settle(width.minimum(workers.maximum(1)))
         groups = settle(ceiling(workers, width))
@@ -177,7 +174,7 @@ class _Mapper:
             def one_thread(totals: Values) -> Values:
                 own = {slot: totals[slot] for slot in versions}
                 worker, scopes = group * width + thread, [group, thread]
-                parts = nest.share(worker, workers, scopes, own, is_woven=grid.lockstep)
+                parts = nest.share(worker, workers, scopes, own)
                 return nest.combine(totals, parts)
 
             return carrying(thread, versions | _held(nest.neutral, [group]), one_thread)
@@ -194,8 +191,7 @@ class _Mapper:
         workers = settle(groups.maximum(1))
 
         def several_each(group: UOp, versions: Values) -> Values:
-            kind = AxisKind.ORDERED
-            return nest.share(group, workers, [group], versions, is_woven=True, kind=kind)
+            return nest.share(group, workers, [group], versions, AxisKind.ORDERED)
 
         return self._run(settle(groups), several_each, guards)
 

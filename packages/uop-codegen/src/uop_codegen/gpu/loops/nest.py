@@ -59,17 +59,9 @@ class Nest:
         workers: UOp,
         scopes: Sequence[UOp],
         versions: Values,
-        *,
-        is_woven: bool,
         kind: AxisKind = AxisKind.FREE,
     ) -> Values:
-        """One worker's iterations: every so many if they are woven, and otherwise one stretch."""
-        if is_woven:
-            step = new_range(settle(ceiling(self.total - worker, workers)), kind)
-            flat = step * workers + worker
-        else:
-            stretch = settle(ceiling(self.total, workers))
-            step = new_range(settle((self.total - worker * stretch).minimum(stretch)), kind)
-            flat = worker * stretch + step
-        inside = [*scopes, step]
+        """One worker's iterations. Neighbouring workers have neighbouring ones."""
+        step = new_range(settle(ceiling(self.total - worker, workers)), kind)
+        flat, inside = step * workers + worker, [*scopes, step]
         return carrying(step, versions | self.neutral, lambda x: self.iteration(flat, inside, x))

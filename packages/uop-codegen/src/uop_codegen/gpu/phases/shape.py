@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from uop.ir import AxisKind, Ops, UOp
-from uop.ir.loops import Loop
+from uop.ir.loops import Loop, memory_of, versions_read
 
 
 def is_loop_of(node: UOp, kind: AxisKind) -> bool:
@@ -23,6 +23,11 @@ def needs_no_barrier(phase: UOp) -> bool:
     if len(loops) != 1:
         return not loops
     (group,) = [node for node in nodes if is_loop_of(node, AxisKind.GROUP)]
+    written = {memory_of(carry) for carry in Loop.of(group).carries}
+    uniform = [x for x in nodes if group.src[0] in x.scopes and loops[0].src[0] not in x.scopes]
+    for node in uniform:
+        if node.op is Ops.ALLOC or any(memory_of(x) in written for x in versions_read(node)):
+            return False
     return all(
         update.op is Ops.RESULT and update.src[0] is loops[0] for update in Loop.of(group).updates
     ) and all(

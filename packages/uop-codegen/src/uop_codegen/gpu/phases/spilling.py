@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+from uop.errors import CompileError
 from uop.ir import AxisKind, Group, Ops, Space, UOp, loops
 from uop.runtime.description import Description
 from uop_codegen.gpu.phases.chains import Move, complete_chains
@@ -38,6 +39,16 @@ def spill(
     nodes = phase.toposort()
     memories = loops.memories_of(nodes)
     in_vectors = {memories[x.src[0]] for x in nodes if x.op in ACCESSES and _is_vector_access(x)}
+    for node in nodes:
+        if node.op in Group.CUSTOM and any(
+            memories[x].op is Ops.ALLOC and memories[x].arg.id in leaving
+            for x in node.src
+            if x.dtype.is_memory
+        ):
+            raise CompileError(
+                f"the custom op {node.arg!r} takes a local array that does not fit on "
+                f"{description.target}. Give the array a smaller, constant size."
+            )
     moves = {}
     for node in nodes:
         if node.op is Ops.ALLOC and node.arg.id in leaving:
