@@ -1,4 +1,4 @@
-"""uop beside PyTorch on one GPU, as a table in Markdown. Every result is checked before it is timed.
+"""uop beside PyTorch on one GPU, as a table in Markdown. Each result is checked, then timed.
 
 A time is that of many calls in a row, so the host's part overlaps the GPU's. PyTorch is imported
 only to measure, so that tests can compile the workloads without it.

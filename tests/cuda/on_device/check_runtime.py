@@ -66,7 +66,7 @@ def test_copies_longer_than_the_pinned_buffers_arrive_whole(device):
 def test_nothing_waits_until_a_result_is_read(machine):
     x = uop.asarray(counting(8))
     (x + 1).realize()
-    calls = calls_in(machine, lambda: (x + 1).realize())
+    calls = calls_in(machine, (x + 1).realize)
     assert calls.keys() == {"cuCtxPushCurrent", "cuLaunchKernel", "cuCtxPopCurrent"}
 
 
