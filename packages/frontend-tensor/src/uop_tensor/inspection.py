@@ -58,7 +58,7 @@ def finfo(type: object, /) -> FloatInfo:
     dtype = dtype_of(type)
     if not dtype.is_float:
         raise DTypeError(f"finfo takes a float dtype, not {dtype}. Integers have iinfo.")
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     limits = float(info.eps), float(info.max), float(info.min), float(info.smallest_normal)
     return FloatInfo(dtype.bits, *limits, dtype)
 

@@ -106,8 +106,10 @@ def vector_norm(
         result = (wide != 0).sum(axes, keepdims=keepdims)
     elif ord == 1 or (ord == math.inf and x.size == 0):
         result = abs(wide).sum(axes, keepdims=keepdims)
-    elif abs(ord) == math.inf:
-        result = (Tensor.max if ord > 0 else Tensor.min)(abs(wide), axes, keepdims=keepdims)
+    elif ord == math.inf:
+        result = abs(wide).max(axes, keepdims=keepdims)
+    elif ord == -math.inf:
+        result = abs(wide).min(axes, keepdims=keepdims)
     else:
         total = (wide * wide if ord == 2 else abs(wide) ** ord).sum(axes, keepdims=keepdims)
         root = sqrt(total) if ord == 2 else total ** (1 / ord)

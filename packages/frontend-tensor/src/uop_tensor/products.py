@@ -76,7 +76,7 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     first, second = (parse_axis(axis, x._dims, "vecdot") for x in (a, b))
     _require_equal(a, first, b, second, "vecdot")
     left, right = list(range(1 - a.ndim, 0)), list(range(1 - b.ndim, 0))
-    output = list(max(left, right, key=len))
+    output = range(1 - max(a.ndim, b.ndim), 0)
     left.insert(first, 0)
     right.insert(second, 0)
     return _contracted((a, b), (left, right), output, "vecdot")

@@ -16,23 +16,19 @@ from numpy.typing import NDArray
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
-from uop.errors import AxisError, ShapeError
-from uop.ir import Ops, Transfer, UOp, tensors
+from uop.ir import Ops, Transfer, UOp
 from uop.ir.operators import Operators
 from uop.plugins.registry import get_device
 from uop.runtime.arrays import Location
 from uop_tensor import host, shapes, views
 from uop_tensor.cells import Cell, TracedCell, common_device, new_cell, realized_together
 from uop_tensor.gradients.history import Leaf
-from uop_tensor.gradients.methods import Gradients
 from uop_tensor.graphs import arithmetic, contraction, indexing, joining, selection, updates
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
-from uop_tensor.methods import Reductions
+from uop_tensor.movements import Movements
 from uop_tensor.numpy_methods import NumpyMethods
 from uop_tensor.reading import realize
-from uop_tensor.shapes import Axes, ShapeLike, shown
-from uop_tensor.tracing.trace import ACTIVE
-from uop_tensor.views import Step, View
+from uop_tensor.views import View
 
 _ARRAY_LIKE = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
 
@@ -41,7 +37,7 @@ def _in_place(op: Ops) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: self._update(partial(arithmetic.binary, op), other)
 
 
-class Tensor(Operators, Reductions, NumpyMethods, Gradients):
+class Tensor(Operators, Movements, NumpyMethods):
     """An array whose value is computed when it is first needed. Make one with `uop.asarray`."""
 
     __slots__ = ("__weakref__",)
@@ -168,59 +164,6 @@ class Tensor(Operators, Reductions, NumpyMethods, Gradients):
     def detach(self) -> Tensor:
         """A copy that passes no gradient."""
         return self._map(_hinted, Ops.DETACH)
-
-    # Views.
-
-    def _moved(self, *steps: Step) -> Tensor:
-        cell, view = self._cell.current(), self._view + steps
-        if len(view) > views.MAX_STEPS and ACTIVE.get() is None:
-            view = views.shortened(cell.version.shape, view)
-        return from_cell(cell, view)
-
-    def reshape(self, *shape: ShapeLike, copy: bool | None = None) -> Tensor:
-        """A view wherever NumPy's would be one, and else a copy."""
-        new = shapes.parse_reshape(self._dims, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
-        if not copy and views.can_reshape(self._cell.current().version.shape, self._view, new):
-            return self._moved(Step(Ops.RESHAPE, new))
-        if copy is False:
-            raise ShapeError(f"this view of shape {self.shape} needs a copy to become {shown(new)}")
-        return self._map(tensors.reshape, new)
-
-    def flatten(self) -> Tensor:
-        return self._map(tensors.flatten)
-
-    def squeeze(self, axis: Axes = None) -> Tensor:
-        return self._moved(views.squeezed(self._dims, axis))
-
-    def transpose(self, *axes: ShapeLike) -> Tensor:
-        """Reorder the axes, or reverse them if none are given."""
-        if len(axes) == 2 and (self.ndim != 2 or axes not in ((1, 0), (-1, -2))):
-            raise AxisError(
-                f"transpose{axes} reorders all axes in NumPy and swaps two in PyTorch. Use "
-                "uop.permute_dims(x, axes), x.swapaxes(a, b), or x.mT for the last two."
-            )
-        order: Any = axes[0] if len(axes) == 1 else axes or None
-        order = range(self.ndim)[::-1] if order is None else order
-        return self._moved(views.permuted(self._dims, order, "transpose"))
-
-    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
-        a, b = (shapes.parse_axis(axis, self._dims, "swapaxes") for axis in (axis1, axis2))
-        order = [{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)]
-        return self._moved(views.permuted(self._dims, order, "swapaxes"))
-
-    @property
-    def T(self) -> Tensor:  # noqa: N802
-        if self.ndim > 2:
-            raise ShapeError(
-                f".T is for matrices, not the shape {self.shape}. Use .mT or uop.permute_dims."
-            )
-        return self.transpose()
-
-    @property
-    def mT(self) -> Tensor:  # noqa: N802
-        if self.ndim < 2:
-            raise ShapeError(f".mT needs at least two axes, not the shape {self.shape}")
-        return self.swapaxes(-1, -2)
 
     # Indexing and writes.
 

@@ -100,7 +100,7 @@ def insertion_points(line: UOp, values: UOp, *, is_right: bool) -> UOp:
     size = line.shape[0]
     if line.dtype.is_bool:
         line, values = convert(line, dtypes.uint8), convert(values, dtypes.uint8)
-    steps = []
+    steps: list[int] = []
     while 1 << len(steps) <= number(size):
         steps.append(1 << len(steps))
     found = tensors.expand(UOp.const(0), values.shape)
