@@ -27,7 +27,7 @@ def is_array(value: object) -> bool:
 def misfit(value: Any, shape: tuple[int, ...]) -> str | None:
     """Why a value cannot be written to a tensor of this shape."""
     if not is_array(value):
-        return f"is a {type(value).__name__}, not a tensor"
+        return f"is of type {type(value).__name__}, not a tensor"
     return None if tuple(value.shape) == shape else f"has shape {tuple(value.shape)}, not {shape}"
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def _destination(device: object, dtype: object) -> tuple[str | None, DType | None]:
     if isinstance(device, Tensor):
-        device, dtype = device.device, device.dtype
+        dtype, device = device.dtype, device.device
     elif dtype is None and not isinstance(device, str):
         device, dtype = None, device
     if not isinstance(device, str | None):

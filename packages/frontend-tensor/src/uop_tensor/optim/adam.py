@@ -17,6 +17,7 @@ class Adam(Rule):
     """Steps of about `lr`, by running moments of the gradient. `foreach` and `fused` do nothing."""
 
     _essential = ("lr", "betas")
+    _kept = ("step", "exp_avg", "exp_avg_sq")
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class Adam(Rule):
             raise ValueError(f"betas are two numbers in [0, 1), not {options['betas']}")
 
     def _entries(self, group: Group, state: State) -> Sequence[str]:
-        return ("step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else []))
+        return (*self._kept, "max_exp_avg_sq") if group["amsgrad"] else self._kept
 
     def _constants(self, group: Group, step: Tensor) -> tuple[Tensor, ...]:
         """Corrections for the moments' start at zero."""
@@ -69,7 +70,8 @@ class Adam(Rule):
         state["exp_avg"][...], state["exp_avg_sq"][...] = mean, square
         if group["amsgrad"]:
             square = state["max_exp_avg_sq"][...] = maximum(state["max_exp_avg_sq"], square)
-        return value - mean * rate / (sqrt(square) * correction + group["eps"])
+        spread: Tensor = sqrt(square) * correction + group["eps"]
+        return value - mean * rate / spread
 
 
 class AdamW(Adam):
@@ -90,3 +92,8 @@ class AdamW(Adam):
     ) -> None:
         options = (lr, betas, eps, weight_decay, amsgrad)
         super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:  # The state may be Adam's.
+            group["decoupled_weight_decay"] = True

@@ -13,7 +13,7 @@ from typing import Any
 from uop.errors import GradientError, TraceError
 from uop_tensor.gradients.history import History, Lost, state_of
 from uop_tensor.gradients.transforms import no_grad
-from uop_tensor.nn.loading import is_array, misfit, placed, refuse
+from uop_tensor.nn.loading import is_array, placed, refuse
 from uop_tensor.nn.state import settle, zero_gradients
 from uop_tensor.tensor import Tensor
 from uop_tensor.tracing.trace import ACTIVE
@@ -118,7 +118,8 @@ class Optimizer(Watched):
             refuse(name, [f"its groups have {theirs} parameters, and the optimiser's {ours}"])
         numbers = [number for group in groups for number in group["params"]]
         owners = dict(zip(numbers, self._parameters(), strict=True))
-        refuse(name, list(self._faults(groups, saved, owners)))
+        faults = [f"unexpected: the state of parameter {n!r}" for n in saved if n not in owners]
+        refuse(name, [*faults, *self._faults(groups, saved, owners)])
         state = {owners[n]: self._restored(entries, owners[n]) for n, entries in saved.items()}
         settle(*(x for entries in state.values() for x in entries.values() if type(x) is Tensor))
         for group, options in zip(self.param_groups, groups, strict=True):
@@ -128,25 +129,8 @@ class Optimizer(Watched):
     def _faults(
         self, groups: list[Any], saved: Mapping[Any, Any], owners: Mapping[Any, Tensor]
     ) -> Iterable[str]:
-        for position, group in enumerate(groups):
-            if missing := [key for key in self._required_options() if key not in group]:
-                yield f"group {position} lacks {', '.join(map(repr, missing))}"
-        for number, entries in saved.items():
-            if number not in owners:
-                yield f"unexpected: the state of parameter {number!r}"
-                continue
-            for key, value in entries.items():
-                shape = self._shape_of(key, owners[number])
-                if shape is not None and (fault := misfit(value, shape)):
-                    yield f"{key!r} of parameter {number} {fault}"
-
-    def _required_options(self) -> Iterable[str]:
-        """Those by whose absence another optimiser's state is known."""
+        """Why this kind of optimiser cannot take a state whose numbers name its `owners`."""
         return ()
-
-    def _shape_of(self, key: str, parameter: Tensor) -> tuple[int, ...] | None:
-        """The shape that an entry of a parameter's state must have, if it is known."""
-        return None
 
     def _restored(self, entries: Mapping[str, Any], parameter: Tensor) -> dict[str, Any]:
         """On the parameter's device. Floats take its dtype too, but for a count of steps."""

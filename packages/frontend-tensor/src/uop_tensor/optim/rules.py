@@ -13,6 +13,7 @@ from uop import dtypes
 from uop_tensor.creation import full, zeros, zeros_like
 from uop_tensor.gradients.history import recording
 from uop_tensor.nn.functional.precision import wide
+from uop_tensor.nn.loading import misfit
 from uop_tensor.nn.state import settle
 from uop_tensor.optim.optimizer import Closure, Group, Optimizer
 from uop_tensor.tensor import Tensor
@@ -25,6 +26,9 @@ class Rule(Optimizer):
     """An optimiser whose state is a `"step"` and tensors like the parameter, all first zero."""
 
     _essential: ClassVar[tuple[str, ...]]
+    """The options by whose absence another optimiser's state is known."""
+    _kept: ClassVar[tuple[str, ...]]
+    """The keys of every parameter that has any state."""
 
     def _entries(self, group: Group, state: State) -> Sequence[str]:
         """The keys that a parameter's state must have, given those that it has."""
@@ -83,11 +87,19 @@ class Rule(Optimizer):
                         made.append(state.setdefault(key, zeros_like(parameter)))
             settle(*made, *counts.values())
 
-    def _required_options(self) -> Iterable[str]:
-        return self._essential
-
-    def _shape_of(self, key: str, parameter: Tensor) -> tuple[int, ...] | None:
-        return None if key == "step" else parameter.shape
+    def _faults(
+        self, groups: list[Any], saved: Mapping[Any, Any], owners: Mapping[Any, Tensor]
+    ) -> Iterable[str]:
+        for position, group in enumerate(groups):
+            if missing := [key for key in self._essential if key not in group]:
+                yield f"group {position} lacks {', '.join(map(repr, missing))}"
+            for number in filter(saved.get, group["params"]):
+                state, shape = saved[number], owners[number].shape
+                yield from (f"parameter {number} lacks {k!r}" for k in self._kept if k not in state)
+                for key, value in state.items():
+                    is_count = key == "step" and isinstance(value, int | float)
+                    if not is_count and (fault := misfit(value, () if key == "step" else shape)):
+                        yield f"{key!r} of parameter {number} {fault}"
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         super().load_state_dict(state_dict)

@@ -16,6 +16,7 @@ class SGD(Rule):
     """Gradient descent, with momentum and weight decay. `foreach` and `fused` change nothing."""
 
     _essential = ("lr", "momentum")
+    _kept = ("momentum_buffer",)
 
     def __init__(
         self,
@@ -58,6 +59,7 @@ class SGD(Rule):
     def _updated(
         self, group: Group, value: Tensor, gradient: Tensor, state: State, *constants: Tensor
     ) -> Tensor:
+        rate: float = group["lr"]
         momentum = group["momentum"]
         if group["weight_decay"] != 0:
             gradient = gradient + value * group["weight_decay"]
@@ -67,4 +69,4 @@ class SGD(Rule):
             velocity = wide(state["momentum_buffer"]) * momentum + fresh
             state["momentum_buffer"][...] = velocity
             gradient = gradient + velocity * momentum if group["nesterov"] else velocity
-        return value - gradient * group["lr"]
+        return value - gradient * rate

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from uop_tensor.nn import functional as F
 from uop_tensor.nn.functional.pooling import OutputSize
 from uop_tensor.nn.functional.sliding import Sizes
 from uop_tensor.nn.layers.layer import Layer
 from uop_tensor.tensor import Tensor
+
+Size = TypeVar("Size")
 
 
 class _MaxPool(Layer):
@@ -90,40 +92,40 @@ class AvgPool2d(Layer):
         return F.avg_pool2d(input, *window, self.count_include_pad, self.divisor_override)
 
 
-class _AdaptiveAvgPool(Layer):
-    def __init__(self, output_size: OutputSize) -> None:
+class _AdaptiveAvgPool(Layer, Generic[Size]):
+    def __init__(self, output_size: Size) -> None:
         super().__init__()
         self.output_size = output_size
 
 
-class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+class AdaptiveAvgPool1d(_AdaptiveAvgPool[Sizes]):
     """`F.adaptive_avg_pool1d`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool1d(input, self.output_size)
 
 
-class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+class AdaptiveAvgPool2d(_AdaptiveAvgPool[OutputSize]):
     """`F.adaptive_avg_pool2d`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(input, self.output_size)
 
 
-class _AdaptiveMaxPool(Layer):
-    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+class _AdaptiveMaxPool(Layer, Generic[Size]):
+    def __init__(self, output_size: Size, return_indices: bool = False) -> None:
         super().__init__()
         self.output_size, self.return_indices = output_size, return_indices
 
 
-class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+class AdaptiveMaxPool1d(_AdaptiveMaxPool[Sizes]):
     """`F.adaptive_max_pool1d`."""
 
     def forward(self, input: Tensor) -> Any:
         return F.adaptive_max_pool1d(input, self.output_size, return_indices=self.return_indices)
 
 
-class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+class AdaptiveMaxPool2d(_AdaptiveMaxPool[OutputSize]):
     """`F.adaptive_max_pool2d`."""
 
     def forward(self, input: Tensor) -> Any:
