@@ -5,7 +5,8 @@ The unit is one cheap vector operation on one element. Estimates steer choices, 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from uop.ir import Group, Ops, UOp
@@ -17,13 +18,15 @@ from uop_schedule.prepare import IN_MEMORY
 LOAD = 1
 LOCAL_STAGE = 3
 """Writing an element to the nearest cache, and reading it back."""
-GLOBAL_STAGE = 10
+GLOBAL_STAGE = 24
 """The same through main memory."""
 LAUNCH = 256
 
 MAX_THIN_DEPTH = 256
 MIN_THIN_ROWS = 8
 _MAX_WORK = 1 << 40
+_MAX_JOIN_STEPS = 32
+_MAX_SEARCH = 96
 
 _OP_WORK = {**COSTLY_OPS, Ops.GATHER: 4, Ops.BITCAST: 0}
 _OP_CODE = {
@@ -85,6 +88,27 @@ def _repeated_axes(node: UOp) -> set[int]:
     return set(node.arg) if node.op is Ops.EXPAND else set()
 
 
+def reduced_into(node: UOp, apart: Collection[UOp]) -> set[UOp]:
+    """The reductions that would run in a value's own loop nest, and the data that they pass over.
+
+    Two values gain from one nest only if these meet. The search is cut short, as a guess may be.
+    """
+    found: set[UOp] = set()
+    seen, pending = {node}, deque([(node, False)])
+    while pending and len(seen) < _MAX_SEARCH:
+        value, is_inside = pending.popleft()
+        if value.op is Ops.EXPAND or value.op is Ops.CONST:
+            continue
+        if is_inside or value.op is Ops.REDUCE:
+            found.add(value)
+        if value.op in IN_MEMORY or (value in apart and value is not node) or contraction_of(value):
+            continue
+        fresh = [x for x in operands_of(value) if x not in seen and (x.shape or not value.shape)]
+        seen.update(fresh)
+        pending.extend((x, is_inside or value.op is Ops.REDUCE) for x in fresh)
+    return found
+
+
 def operands_of(node: UOp) -> tuple[UOp, ...]:
     """The sources that are data, as opposed to sizes and offsets."""
     if node.op in Group.MOVEMENT:
@@ -96,17 +120,20 @@ def estimate(nodes: Sequence[UOp], stored: Collection[UOp]) -> dict[UOp, Cost]:
     """The cost of each of `nodes`, which are in topological order."""
     users = users_of(nodes)
     costs: dict[UOp, Cost] = {}
+    joins = _joins(nodes, users)
+    owed: Counter[UOp] = Counter()
     for node in nodes:
         operands = operands_of(node)
         reductions = max((costs[x].reductions for x in operands), default=0)
-        work, finishes, follows_thin = 0, None, False
+        work, finishes, follows_thin = owed[node], None, False
         for operand in operands:
             cost = costs[operand]
             if operand in stored or operand.op in IN_MEMORY or node.op is Ops.GATHER:
                 work += LOAD
                 continue
             # What is costly and repeated will be staged, or hoisted out of the loop.
-            work += min(cost.work, LOAD) if node.op is Ops.EXPAND else cost.work
+            is_staged = node.op is Ops.EXPAND or _is_costly_and_shared(operand, cost, users)
+            work += min(cost.work, LOAD) if is_staged else cost.work
             follows_thin |= cost.follows_thin
             if len(users[operand]) == 1 and node.op not in (Ops.EXPAND, Ops.REDUCE):
                 finishes = finishes or cost.finishes
@@ -123,4 +150,26 @@ def estimate(nodes: Sequence[UOp], stored: Collection[UOp]) -> dict[UOp, Cost]:
             if finishes := contraction_of(node):
                 follows_thin = finishes.is_thin
         costs[node] = Cost(min(work, _MAX_WORK), False, reductions, finishes, follows_thin)
+        if node in joins and node not in stored and _is_costly_and_shared(node, costs[node], users):
+            owed[joins[node]] += costs[node].work
     return costs
+
+
+def _is_costly_and_shared(node: UOp, cost: Cost, users: Mapping[UOp, Sequence[UOp]]) -> bool:
+    """Its work is charged only where its uses meet again, since else it is staged for them."""
+    return len(users[node]) > 1 and (cost.finishes is not None or cost.work > 2 * GLOBAL_STAGE)
+
+
+def _joins(nodes: Sequence[UOp], users: Mapping[UOp, Sequence[UOp]]) -> dict[UOp, UOp]:
+    """For each value, the first through which all its uses pass, if that is near."""
+    place = {node: number for number, node in enumerate(nodes)}
+    joins: dict[UOp, UOp] = {}
+    for node in reversed(nodes):
+        ends = set(users[node])
+        for _ in range(_MAX_JOIN_STEPS):
+            if len(ends) < 2 or (first := min(ends, key=place.__getitem__)) not in joins:
+                break
+            ends = ends - {first} | {joins[first]}
+        if len(ends) == 1:
+            joins[node] = ends.pop()
+    return joins

@@ -9,12 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from uop import dtypes
 from uop.ir import AxisKind, Dim, Group, Ops, UOp, simplify
 from uop.ir.loops import TRUE, new_range
 from uop.ir.shapes import as_dims
 from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
-from uop_schedule.costs import code_size, contraction_of, estimate, operands_of
+from uop_schedule.costs import (
+    GLOBAL_STAGE,
+    code_size,
+    contraction_of,
+    estimate,
+    operands_of,
+    reduced_into,
+)
 from uop_schedule.layouts import Order, preferred_orders
 from uop_schedule.movement import ZERO, Index, Indexer, is_within
 from uop_schedule.nests import (
@@ -34,7 +42,8 @@ MAX_NEST_SIZE = 512
 """Past this, compiling a kernel takes longer than a trip through memory could ever cost."""
 REDUCTION_ROOM = 128
 """A reduction leaves this much for its operand, which may be far too large to cut the nest at."""
-MAX_UNRELATED_ROOTS = 8
+MAX_ROOTS = 8
+MAX_OPEN_NESTS = 256
 MAX_DIVISION_DEPTH = 4
 """Reshapes of transposes nest their divisions, and each level doubles the algebra's work."""
 MAX_VIEW_STEPS = 6
@@ -70,7 +79,7 @@ class _Fuser:
         self.feeds: set[UOp] = set()
         """Values that are computed as part of a contraction's operand."""
         self.prompt = readers_between_updates(self.fusion.nodes, prepared.stored)
-        self.open_nests: dict[tuple[int, tuple[Dim, ...]], Nest] = {}
+        self.open_nests: dict[tuple[int, tuple[Dim, ...]], list[Nest]] = {}
         self.shared_ranges: dict[object, Path] = {}
 
     def run(self) -> Fusion:
@@ -116,11 +125,27 @@ class _Fuser:
             depths = [self.indexer.division_depth(i) for access in accesses for i in access.at]
             if max(depths, default=0) >= MAX_DIVISION_DEPTH:
                 return "its index has been divided too often"
+        if node in self.feeds and self._is_read_row_major(node, accesses):
+            return "a contraction reads it in another order than it is computed in"
+        is_costly = self.cost[node].work > GLOBAL_STAGE and node.op not in Group.MOVEMENT
+        if is_costly and node.dtype is not dtypes.index and any(map(_is_scattered, accesses)):
+            return "a scatter's loops run one element at a time"
         is_free = node.op in Group.MOVEMENT or node.op is Ops.IOTA
         room = REDUCTION_ROOM if node.op is Ops.REDUCE else 0
         if not is_free and not all(self._has_room(access.nest, room) for access in accesses):
             return "the kernel that uses it is full"
         return None
+
+    def _is_read_row_major(self, node: UOp, accesses: list[Access]) -> bool:
+        """Whether a reshape has joined axes that its preferred order would keep apart."""
+        if node not in self.orders:
+            return False
+
+        def divides(access: Access, order: Sequence[int]) -> bool:
+            return self.indexer.division_depth(self.indexer.place(access.at, node.shape, order)) > 0
+
+        plain = range(len(node.shape))
+        return any(divides(a, self.orders[node]) and not divides(a, plain) for a in accesses)
 
     def _reason_to_stage(self, node: UOp, accesses: list[Access]) -> str | None:
         if node.op in Group.MOVEMENT or node.op is Ops.IOTA:
@@ -134,6 +159,8 @@ class _Fuser:
         return self.staging.reason_to_stage(node, accesses)
 
     def _blocks_tiling(self, node: UOp, accesses: list[Access]) -> bool:
+        if node.op is Ops.REDUCE and self.staging.cuts_tiles(node, accesses):
+            return True
         return self.staging.blocks_tiling(node, accesses, feeds=node in self.feeds)
 
     def _has_room(self, nest: Nest, room: int = 0) -> bool:
@@ -160,7 +187,9 @@ class _Fuser:
         level = self._level(node, accesses)
         order = tuple(range(len(shape)))
         if node in self.orders and node not in self.levels:
-            order = self.fusion.orders[node] = self.orders[node]
+            order = self.orders[node]
+            if not self._is_read_row_major(node, accesses):
+                self.fusion.orders[node] = order
         if node.op is Ops.SCATTER:
             access = self._new_nest(shape, order, level, ordered=order)
         elif node.op is Ops.SCAN:
@@ -185,7 +214,7 @@ class _Fuser:
             return None
         nest = first[0].nest
         is_needed_first = node in self.prepared.apart or self.levels.get(node, 0) >= level
-        if is_needed_first or not self._has_room(nest):
+        if is_needed_first or _is_scattered(first[0]) or not self._has_room(nest):
             return None
         sizes = _sizes_in(node.shape, order)
         if as_dims(outer.src[0] for outer in nest.ranges) != sizes:
@@ -195,12 +224,19 @@ class _Fuser:
 
     def _share_nest(self, node: UOp, shape: tuple[Dim, ...], order: Order, level: int) -> Access:
         """A nest of this shape and level, which other values may be using already."""
-        if not self.multi_output or self.cost[node].finishes is not None:
+        if not self.multi_output:
             return self._new_nest(shape, order, level)
-        key = level, _sizes_in(shape, order)
-        nest = self.open_nests.get(key)
-        if nest is None or len(nest.roots) >= MAX_UNRELATED_ROOTS or not self._has_room(nest):
-            nest = self.open_nests[key] = self._new_nest(shape, order, level).nest
+        reduced = reduced_into(node, self.prepared.apart)
+        nests = self.open_nests.setdefault((level, _sizes_in(shape, order)), [])
+
+        def suits(nest: Nest) -> bool:
+            is_related = not reduced.isdisjoint(nest.reduced) or not (reduced or nest.reduced)
+            return is_related and len(nest.roots) < MAX_ROOTS and self._has_room(nest)
+
+        nest = next(filter(suits, reversed(nests[-MAX_OPEN_NESTS:])), None)
+        if nest is None:
+            nests.append(nest := self._new_nest(shape, order, level).nest)
+        nest.reduced |= reduced
         return Access(nest, _spread(nest.ranges, shape, order))
 
     def _new_nest(
@@ -282,6 +318,10 @@ class _Fuser:
         kept, reduced = iter(access.at), iter(_spread(ranges, sizes, range(len(sizes))))
         at = tuple(next(reduced if axis in node.arg.axes else kept) for axis in range(len(shape)))
         return ranges, at
+
+
+def _is_scattered(access: Access) -> bool:
+    return access.nest.roots[0].op is Ops.SCATTER
 
 
 def _sizes_in(shape: tuple[Dim, ...], order: Order) -> tuple[Dim, ...]:

@@ -102,7 +102,7 @@ class _Builder:
 
     def _position(self, node: UOp, access: Access) -> UOp:
         order = self.fusion.orders.get(node, range(len(node.shape)))
-        return self.indexer.ravel([access.at[a] for a in order], [node.shape[a] for a in order])
+        return self.indexer.place(access.at, node.shape, order)
 
     def _step(self, owner: Nest | UOp) -> Step:
         if owner not in self.steps:

@@ -9,20 +9,27 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from uop.ir import Dim, Group, Ops, UOp
+from uop.ir.sizes import typical_count
 from uop_schedule.costs import contraction_of, operands_of
 
 Order = tuple[int, ...]
 """A value's axes, from the slowest in memory to the fastest."""
+_FOLLOWING = Group.ELEMENTWISE | Group.MOVEMENT | {Ops.REDUCE}
 
 
 def preferred_orders(nodes: Sequence[UOp], row_major: Collection[UOp]) -> dict[UOp, Order]:
     """The order of each of `nodes`, which are in topological order, that is not row-major."""
     orders: dict[UOp, Order] = {}
+    weights: dict[UOp, int] = {}  # The elements that would be read out of order.
     for node in nodes:
-        source = next((x for x in operands_of(node) if x in orders), None)
-        if node in row_major or (source is None and node.op is not Ops.PERMUTE):
+        operands = operands_of(node)
+        if node in row_major or node.op not in _FOLLOWING:
+            weights[node] = 0 if node.op is Ops.IOTA else typical_count(node.shape)
             continue
-        source = node.src[0] if source is None else source
+        source = max(operands, key=lambda x: (weights[x] if x.shape else -1, x in orders))
+        weights[node] = typical_count(node.shape) if node.op is Ops.REDUCE else weights[source]
+        if source not in orders and node.op is not Ops.PERMUTE:
+            continue
         order = _followed(node, orders.get(source, tuple(range(len(source.shape)))))
         long = [axis for axis in order if node.shape[axis] != 1]
         if long != sorted(long):
@@ -41,10 +48,10 @@ def _followed(node: UOp, order: Order) -> Order:
         return tuple(
             new for old in order for new in range(old + (old > split), old + 1 + (old >= split))
         )
-    if node.op is Ops.REDUCE and contraction_of(node) is None:
+    if node.op is Ops.REDUCE:
         kept = [axis for axis in range(len(order)) if axis not in node.arg.axes]
-        return tuple(kept.index(axis) for axis in order if axis in kept)
-    return order if node.op in Group.ELEMENTWISE or node.op in Group.MOVEMENT else ()
+        return () if contraction_of(node) else tuple(kept.index(a) for a in order if a in kept)
+    return order
 
 
 def _reshaped(order: Order, source: Sequence[Dim], shape: Sequence[Dim]) -> Order:

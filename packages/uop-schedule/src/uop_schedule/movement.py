@@ -41,6 +41,10 @@ class Indexer:
             position = coordinate if position is ZERO else position * size + coordinate
         return simplify(position)
 
+    def place(self, at: Index, shape: Sequence[Dim], order: Sequence[int]) -> UOp:
+        """The position in memory whose axes are in the given order."""
+        return self.ravel([at[axis] for axis in order], [shape[axis] for axis in order])
+
     def unravel(self, position: UOp, shape: Sequence[Dim]) -> Index:
         at = []
         for axis, size in enumerate(shape):

@@ -24,6 +24,8 @@ class Nest:
     roots: list[UOp] = field(default_factory=list)
     frontier: set[UOp] = field(default_factory=set)
     """What the nest would read from memory if nothing more were fused into it."""
+    reduced: set[UOp] = field(default_factory=set)
+    """What is `reduced_into` its roots."""
     size: int = 0
     """The `code_size` of the ops fused so far."""
 

@@ -28,6 +28,8 @@ class Staging:
         self.device, self.cost = device, cost
         self.has_slabs = device.grid is not None and device.grid.lockstep
         """Contractions load their operands a slab at a time, and attention keeps no whole row."""
+        if self.has_slabs:
+            self.cost = _thin_only_under_softmax(cost)
         self.paths: dict[UOp, Path] = {}
         self.roles: dict[UOp, Role] = {}
 
@@ -95,6 +97,13 @@ class Staging:
         """
         return feeds and not self.cost[node].follows_thin and any(a.scopes for a in accesses)
 
+    def cuts_tiles(self, node: UOp, accesses: Sequence[Access]) -> bool:
+        """Whether a reduction would run between the tiles of a contraction, and spare no memory."""
+        size = typical_count(node.src[0].shape)
+        near = {x for a in accesses if _points(a) >= size for x in a.nest.reduced}
+        tiled = set(filter(costs.contraction_of, near))
+        return bool(tiled) and not tiled <= costs.reduced_into(node, ()) and node not in tiled
+
     def shared_loops(self, node: UOp, accesses: Sequence[Access]) -> dict[int, UOp]:
         """The outer loops on which all accesses agree, by the axis that each runs along."""
         shared: dict[int, UOp] = {}
@@ -122,6 +131,25 @@ class Staging:
         is_streamed = self.has_slabs and cost.follows_thin
         if elements * node.dtype.itemsize > self.device.local_memory and not is_streamed:
             return None
-        if cost.finishes is not None and not cost.finishes.is_thin:
+        if cost.finishes is not None and not (cost.finishes.is_thin and cost.follows_thin):
             return None
+        if cost.finishes is not None and _points(accesses[0]) >= typical_count(node.shape):
+            return None  # The nest writes as much anyway, and rows of it would not be whole tiles.
         return None if cost.follows_thin and len(axes) > 1 else axes
+
+
+def _thin_only_under_softmax(cost: Mapping[UOp, Cost]) -> dict[UOp, Cost]:
+    """A grid can tile rows of a thin contraction only if they are scores, which have a peak."""
+    scores = {node.src[0] for node in cost if node.op is Ops.REDUCE and node.arg.op is Ops.MAX}
+    kept: dict[UOp, Cost] = {}
+    for node, own in cost.items():
+        is_scores = node in scores and own.finishes is not None
+        follows = any(kept[operand].follows_thin for operand in costs.operands_of(node))
+        stays = is_scores or (follows and costs.contraction_of(node) is None)
+        kept[node] = own._replace(follows_thin=own.follows_thin and stays)
+    return kept
+
+
+def _points(access: Access) -> int:
+    """How many elements of each value its nest writes."""
+    return typical_count(outer.src[0] for outer in access.nest.ranges)

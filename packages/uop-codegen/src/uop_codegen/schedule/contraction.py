@@ -12,14 +12,17 @@ All three forms keep a tile of results in registers while they run along the sum
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of, stride
+from uop_codegen.schedule.steps import find_range
 from uop_codegen.schedule.vectors import GATHER, HORIZONTAL_REDUCTION, SCATTER
 
+FULL_ROWS = 6
 MIN_TASKS = 8
 MIN_PANELS_PER_BLOCK = 4
 UNROLLED_TERMS = 4
@@ -115,12 +118,12 @@ def _padded(axis: UOp, factor: int) -> int:
     return math.ceil(size_of(axis) / factor) * factor
 
 
-def _reads(factor: UOp) -> list[UOp]:
+def reads_of(factor: UOp) -> list[UOp]:
     return [node for node in factor.toposort(lambda n: bool(n.scopes)) if node.op is Ops.INDEX]
 
 
 def _is_contiguous(factor: UOp, axis: UOp) -> bool:
-    return all(stride(read, axis) in (0, 1) for read in _reads(factor))
+    return all(stride(read, axis) in (0, 1) for read in reads_of(factor))
 
 
 class _Form(NamedTuple):
@@ -132,9 +135,15 @@ class _Form(NamedTuple):
     is_dots: bool = False
 
 
+def _rows_of(nest: Nest, product: Product) -> UOp:
+    """The innermost range that fills tiles well, since its rows are near in memory."""
+    candidates = [r for r in reversed(nest.ranges) if r in product.rows]
+    return next((r for r in candidates if size_of(r) >= FULL_ROWS), max(candidates, key=size_of))
+
+
 def _forms(draft: Draft, nest: Nest, product: Product) -> list[_Form]:
     depth = math.prod(map(size_of, product.reduction.closes))
-    rows = max((r for r in reversed(nest.ranges) if r in product.rows), key=size_of)
+    rows = _rows_of(nest, product)
     points = math.prod(map(size_of, nest.ranges))
     reuse = math.prod(map(size_of, product.rows))
     forms = []
@@ -192,9 +201,7 @@ def _tile_panels(draft: Draft, nest: Nest, form: _Form, products: list[Product])
     batch, reusing = _outer_ranges(nest, form)
     left = []
     for product in products:
-        summed = product.reduction.closes[-1]
-        is_plain = product.tall.op is Ops.INDEX and stride(product.tall, summed) == 1
-        if not is_plain and size_of(form.columns) > tile.lanes:
+        if not _is_read_in_place(product) and size_of(form.columns) > tile.lanes:
             axes = ids(r for r in nest.ranges if r in product.tall.scopes) + product.summed
             left.append(draft.pack(product.summed[0], 1 - product.packed, axes)[0])
 
@@ -209,20 +216,16 @@ def _tile_panels(draft: Draft, nest: Nest, form: _Form, products: list[Product])
     wanted = max(batches * panels // MIN_TASKS, fewest)
     per_block = min(draft.cache_bytes(1) // 2 // panel_bytes, wanted)
     per_block = _even(panels, max(per_block, 1))
-    tiles = math.ceil(size_of(form.rows) / tile.rows)
     row_blocks = math.ceil(MIN_TASKS / (batches * math.ceil(panels / per_block)))
 
     column_tiles, lane = draft.split(form.columns.arg.id, tile.lanes)
     blocks, panel = _split_outer(draft, column_tiles, per_block)
     row_tiles, row = draft.split(form.rows.arg.id, tile.rows)
-    bands: list[int] = []
-    if row_blocks > 1:
-        per_band = max(math.ceil(tiles / row_blocks), MIN_TILES_PER_PACK)
-        bands, row_tiles = _split_outer(draft, row_tiles, per_band)
-    draft.reorder([*batch, *bands, *blocks, *reusing, *row_tiles, *panel, row, lane])
+    bands, passing = _cut_bands(draft, [*reusing, *row_tiles], row_blocks)
+    draft.reorder([*batch, *bands, *blocks, *passing, *panel, row, lane])
 
     for product in products:
-        if reusing or row_tiles or not _is_contiguous(product.wide, form.columns):
+        if passing or not _is_contiguous(product.wide, form.columns):
             axes = [*panel, *product.summed, lane]
             fill = draft.pack(product.summed[0], product.packed, axes, row=tile.lanes)
             if panel and _is_contiguous(product.wide, form.columns):
@@ -236,6 +239,28 @@ def _tile_panels(draft: Draft, nest: Nest, form: _Form, products: list[Product])
     return left
 
 
+def _is_read_in_place(product: Product) -> bool:
+    """Whether the tall factor needs no packing. Overlapping windows would outgrow their source."""
+    tall = product.tall
+    if tall.op is not Ops.INDEX:
+        return False
+    steps = sorted((abs(stride(tall, r) or 0), size_of(r)) for r in tall.scopes)
+    overlaps = any(0 < step < a * n for (a, n), (step, _) in itertools.pairwise(steps))
+    return overlaps or stride(tall, product.reduction.closes[-1]) == 1
+
+
+def _cut_bands(draft: Draft, axes: list[int], wanted: int) -> tuple[list[int], list[int]]:
+    """Ranges over tiles of rows, as those over about `wanted` bands and those within one."""
+    sizes = [size_of(find_range(draft.kernel, axis)) for axis in axes]
+    per_band = max(math.ceil(math.prod(sizes) / wanted), MIN_TILES_PER_PACK)
+    for place in reversed(range(len(axes)) if wanted > 1 else ()):
+        if sizes[place] > per_band or place == 0:
+            outer, inner = _split_outer(draft, axes[place : place + 1], per_band)
+            return axes[:place] + outer, inner + axes[place + 1 :]
+        per_band = math.ceil(per_band / sizes[place])
+    return [], axes
+
+
 def _unroll_sums(draft: Draft, products: list[Product]) -> None:
     """Counting takes an eighth of a tile's instructions.
 
@@ -243,9 +268,12 @@ def _unroll_sums(draft: Draft, products: list[Product]) -> None:
     """
     for product in products:
         summed = product.reduction.closes[-1]
-        divides = summed.src[0].op is Ops.CONST and size_of(summed) % UNROLLED_TERMS == 0
         terms = math.prod(map(size_of, product.reduction.src[0].scopes))
-        if divides and terms >= MIN_TERMS_TO_UNROLL:
+        if summed.src[0].op is not Ops.CONST or terms < MIN_TERMS_TO_UNROLL:
+            continue
+        if size_of(summed) < 2 * UNROLLED_TERMS:
+            draft.mark(summed.arg.id, AxisKind.UNROLL)
+        elif size_of(summed) % UNROLLED_TERMS == 0:
             draft.mark(draft.split(summed.arg.id, UNROLLED_TERMS)[1], AxisKind.UNROLL)
 
 

@@ -70,6 +70,12 @@ class Draft:
         self.apply(Pack(reduction, factor, tuple(axes), first, row))
         return list(range(first, first + len(axes)))
 
+    def stage_result(self, reduction: int, axes: Sequence[int]) -> int:
+        """The first of the ranges that fill the new stage."""
+        first = self.new_ids(len(axes))
+        self.apply(Pack(reduction, None, tuple(axes), first, result=True))
+        return first
+
     def lanes_for(self, work: Iterable[Work]) -> int:
         """The lanes in one of the device's vectors, for the widest type in some work."""
         types = [w.node.dtype for w in work if w.node.dtype is not dtypes.index]

@@ -6,6 +6,7 @@ The cuts depend on the kernel and the device alone, so results do not depend on 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.grain import MANY_TASKS, TASK_WORK
@@ -54,21 +55,27 @@ def stage_partial_results(draft: Draft, axis_id: int) -> list[int]:
     nest = draft.nests[axis_id]
     if not draft.device.phases:
         return []
-    blocks: list[tuple[UOp, int | None]]
     if nest.is_reduction:
-        blocks = [(nest.ranges[0], _block_for_tasks(nest))]
-    else:
-        blocks = [
-            (child.ranges[0], _block_for_child(draft, nest, child)) for child in nest.children
-        ]
+        return _stage_blocks(draft, nest.ranges[0], _block_for_tasks(nest), ())
     staged = []
-    for axis, block in blocks:
-        if block is not None and axis.src[0].bounds.high >= 2 * block:
-            used = draft.nests[axis.arg.id].scopes
-            draft.block(axis.arg.id, block)
-            kept = [r for r in nest.ranges if r in used]
-            staged.append(draft.pack(axis.arg.id, None, [axis.arg.id, *ids(kept)])[0])
+    waiting = _in_order_of_use(nest.children)
+    while waiting:
+        axis = waiting.pop(0)
+        nest, child = draft.nests[axis_id], draft.nests[axis]
+        kept = ids(r for r in nest.ranges if r in child.scopes)
+        is_read = any(_reads(draft.nests[later], child) for later in waiting)
+        partial = _stage_blocks(draft, child.ranges[0], _block_for_child(draft, nest, child), kept)
+        staged += partial
+        if partial and is_read and kept and len(child.binders) == 1:
+            staged.append(draft.stage_result(axis, kept))
     return staged
+
+
+def _stage_blocks(draft: Draft, axis: UOp, block: int | None, kept: Sequence[int]) -> list[int]:
+    if block is None or axis.src[0].bounds.high < 2 * block:
+        return []
+    draft.block(axis.arg.id, block)
+    return draft.pack(axis.arg.id, None, [axis.arg.id, *kept])[:1]
 
 
 def _block_for_tasks(nest: Nest) -> int:
@@ -77,10 +84,19 @@ def _block_for_tasks(nest: Nest) -> int:
     return 1 << (max(TASK_WORK // max(work, 1), 1).bit_length() - 1)
 
 
+def _reads(nest: Nest, other: Nest) -> bool:
+    return not set(other.binders).isdisjoint(UOp.sink(*nest.binders).toposort())
+
+
 def reads_a_sibling(nest: Nest, child: Nest) -> bool:
     """As a variance reads its mean. Each block in an earlier phase would run that loop again."""
-    siblings = {b for other in nest.children if other is not child for b in other.binders}
-    return not siblings.isdisjoint(UOp.sink(*child.binders).toposort())
+    return any(_reads(child, other) for other in nest.children if other is not child)
+
+
+def _in_order_of_use(nests: Sequence[Nest]) -> list[int]:
+    """A range of each nest, after those of the nests that it reads."""
+    ordered = sorted(nests, key=lambda nest: sum(_reads(nest, other) for other in nests))
+    return [nest.ranges[0].arg.id for nest in ordered]
 
 
 def _block_for_child(draft: Draft, nest: Nest, child: Nest) -> int | None:
@@ -89,14 +105,17 @@ def _block_for_child(draft: Draft, nest: Nest, child: Nest) -> int | None:
     if math.prod(r.src[0].bounds.high for r in nest.ranges) < FEW_POINTS:
         return max(_block_for_tasks(child), STREAMS if len(child.ranges) == 1 else 1)
     lanes = choose_vectors(draft, nest).axes
-    if len(child.ranges) > 1 or set(lanes).isdisjoint(ids(child.scopes)):
+    if set(lanes).isdisjoint(ids(child.scopes)):
         return None
     # Vectors run across the outputs, so the reduction walks down columns.
-    axis = child.ranges[0]
+    axis, points = child.ranges[0], math.prod(map(size_of, nest.ranges))
+    is_narrow = points < FEW_POINTS * draft.lanes_for(child.work)
+    if len(child.ranges) > 1:
+        return _block_for_tasks(child) if is_narrow else None
     for work in child.work:
         if work.node.op is Ops.INDEX and work.node.src[0].op is Ops.PARAM and axis in work.scopes:
             step, itemsize = stride(work.node, axis), work.node.dtype.itemsize
             row = itemsize * (size_of(nest.ranges[-1]) if step is None else abs(step))
             if row >= 512 and row * size_of(axis) > draft.cache_bytes(1):
                 return STREAMS
-    return None
+    return max(_block_for_tasks(child), STREAMS) if is_narrow else None

@@ -237,6 +237,8 @@ class Pack:
     first: int
     row: int = 1
     """If above 1, the last axis is padded to this many elements."""
+    result: bool = False
+    """Stage the reduction's result instead."""
 
     def apply(self, kernel: UOp) -> UOp:
         anchor = find_range(kernel, self.reduction)
@@ -262,6 +264,8 @@ class Pack:
         def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
             if node.op is not Ops.REDUCE or anchor not in node.closes:
                 return None
+            if self.result:
+                return pack(node.replace(src=src))
             if self.factor is None:
                 return _reduce(node, pack(src[0]), src[1:])
             factors = [pack(x) if n == self.factor else x for n, x in enumerate(src[0].src)]

@@ -25,7 +25,7 @@ _INPUT, _WEIGHT, _OUTPUT = range(3)
 @partial(custom_vjp, nondiff_argnums=(0, 1))
 def _third(wanted: int, geometry: Geometry, a: Tensor, b: Tensor) -> Tensor:
     """One of the input, the weight and the output, from the two others in that order."""
-    return compute(partial(_BUILDS[wanted], geometry=geometry), a, b)
+    return compute(lambda x, y: _BUILDS[wanted](x, y, geometry), a, b)
 
 
 def _third_forward(
