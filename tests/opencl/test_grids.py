@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import uop
 from support.cpu_kernels import assert_same, params
 from support.grid_programs import random_grid_kernel
 from support.opencl_kernels import TARGETS, agrees_with_interp, compiled, groups, kernel, threads
@@ -119,6 +120,22 @@ def test_a_failed_assertion_ends_a_loop_that_waits_for_the_thread_that_failed():
 
     compiled(kernel(2, *groups(1, params(*arrays), body)))(arrays)
     assert arrays[0][5] == 0 and arrays[1].tolist() == [3]
+
+
+@uop.kernel
+def dot(x, y):
+    total = 0.0
+    for i in uop.parallel(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+def test_a_bounds_check_within_a_reduction_passes_or_raises():
+    x = np.arange(1000, dtype=np.int32)
+    with uop.options(device="opencl", target="gpu"):
+        assert dot(x, x) == 999 * 1000 * 1999 // 6
+        with pytest.raises(IndexError):
+            dot(x, x[:-1])
 
 
 def test_registers_stay_private_and_only_shared_memory_needs_barriers():

@@ -15,6 +15,7 @@ from uop.settings import Options
 from uop_interp import run_kernel
 
 WHOLE = (dtypes.bool_, *dtypes.INTEGERS, dtypes.float32, dtypes.float64)
+QUICK = (dtypes.bool_, dtypes.int8, dtypes.uint16, dtypes.int64, dtypes.float32)
 
 
 def compare(build, inputs, widths=(1, 4)):
@@ -54,7 +55,9 @@ def compare(build, inputs, widths=(1, 4)):
         check(found, wanted, f"{name}, in {widths[copy]} lanes")  # Of two zeros, either is right.
 
 
-@pytest.mark.parametrize("dtype", WHOLE, ids=str)
+@pytest.mark.parametrize(
+    "dtype", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in WHOLE], ids=str
+)
 def test_native_ops_and_casts_on_edge_values(dtype):
     device = opencl().describe(Options())
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from uop import dtypes
@@ -203,8 +202,7 @@ def _gated_parts(code: Code, access: Access) -> Iterator[Access]:
     """
     opened = access._replace(gate=(code.literal(True, dtypes.bool_),))
     if not _is_masked(access):
-        guard: AbstractContextManager[None] = nullcontext()
-        with guard if _is_open(access) else code.block(f"if ({access.gate[0].text})"):
+        with code.when([] if _is_open(access) else access.gate):
             yield opened
     elif _width(code, opened) == 1:
         yield access

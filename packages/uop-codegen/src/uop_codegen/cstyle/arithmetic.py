@@ -14,7 +14,7 @@ from uop.dtypes import DType
 from uop.errors import CompileError
 from uop.ir import Group, Ops, UOp
 from uop_codegen.cstyle.code import Code
-from uop_codegen.cstyle.expressions import Expr, held, in_c, infix, opaque, prefix
+from uop_codegen.cstyle.expressions import Expr, Level, held, in_c, infix, opaque, prefix
 
 _SYMBOLS = {
     Ops.ADD: "+",
@@ -54,7 +54,21 @@ def elementwise(code: Code, node: UOp, operands: Sequence[Expr]) -> Expr:
         counts_bits = op is Ops.MULHI or (op in (Ops.SHL, Ops.SHR) and node.src[1].bounds.high > 31)
         dtype = dtypes.int64 if counts_bits or dtypes.int64 in types else dtypes.int32
         operands = [code.cast(x, dtype) for x in operands]
-    return code.cast(apply(code, op, dtype, *operands, is_plain=_is_plain(node, dtype)), result)
+    is_plain = _is_plain(node, dtype)
+    piece = code.cast(apply(code, op, dtype, *operands, is_plain=is_plain), result)
+    if op is Ops.ADD and dtype.is_integer and is_plain and _are_offsets(*operands, piece):
+        return piece._replace(lanes=tuple(map(_add, operands[0].lanes, operands[1].lanes)))
+    return piece
+
+
+def _are_offsets(a: Expr, b: Expr, total: Expr) -> bool:
+    """Whether a sum is of simple scalars. So are the positions of a gather with a stride."""
+    is_simple = all(lane.level <= Level.UNARY for lane in (*a.lanes, *b.lanes))
+    return bool(a.lanes and b.lanes) and is_simple and a.dtype is total.dtype and a.dtype.bits >= 32
+
+
+def _add(a: Expr, b: Expr) -> Expr:
+    return a if b.constant == 0 else infix(a, "+", b)
 
 
 def _is_plain(node: UOp, dtype: DType) -> bool:
@@ -143,9 +157,7 @@ def _wrapping(code: Code, op: Ops, operands: Sequence[Expr], *, may_wrap: bool) 
     if not may_wrap:
         return _narrowed(code, _operator(op, *operands))
     word = dtypes.unsigned(dtype.bits if dtype.lanes > 1 else max(dtype.bits, 32))
-    result = _operator(op, *[code.cast(x, word) for x in operands])
-    signed = code.cast(result, dtype.scalar)
-    return signed._replace(unsigned=result) if word.bits == dtype.bits else signed
+    return code.cast(_operator(op, *[code.cast(x, word) for x in operands]), dtype.scalar)
 
 
 def _multiply_high(code: Code, a: Expr, b: Expr) -> Expr:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.ir.args import Space
 from uop_codegen.cstyle.dialect import Dialect
-from uop_codegen.cstyle.expressions import Expr, Level, Value, in_c, infix, opaque, prefix
+from uop_codegen.cstyle.expressions import Expr, Level, Value, both, in_c, infix, opaque, prefix
 
 
 class Code:
@@ -40,6 +41,10 @@ class Code:
         self._depth -= 1
         self.line("}")
 
+    def when(self, conditions: Sequence[Expr]) -> AbstractContextManager[None]:
+        """A block that runs if all the conditions hold. With none, it needs no braces."""
+        return self.block(f"if ({reduce(both, conditions).text})") if conditions else nullcontext()
+
     def name(self, hint: str) -> str:
         """A new identifier. Its number keeps it apart from the words of the language."""
         hint += "_" * hint[-1].isdigit()
@@ -63,7 +68,7 @@ class Code:
 
     def share(self, x: Expr, hint: str = "v") -> Expr:
         """`x`, in a form that can be repeated."""
-        return x if x.level is Level.NAME else self.declare(x, hint)
+        return x if x.level is Level.NAME else self.declare(x, hint)._replace(lanes=x.lanes)
 
     def call(self, name: str, body: Callable[..., Expr], dtype: DType, *operands: Expr) -> Expr:
         """Call a helper function, which `body(code, *parameters)` writes on its first use."""
@@ -119,18 +124,25 @@ class Code:
         source, target = x.dtype, scalar.vec(x.dtype.lanes)
         if source is target:
             return x
-        if x.unsigned is not None and x.unsigned.dtype is target:
-            return x.unsigned
         if x.constant is not None:
             return self.literal(scalar.convert(x.constant), target)
         if target.is_bool:
             return self.compare(x, "!=", self.literal(0, source))
+        if source.is_bool and source.lanes > 1:
+            return self.cast(prefix("-", x, dtypes.int32.vec(source.lanes)), scalar)
+        if not (source.is_integer and target.is_integer):
+            return self._converted(x, target)
+        if x.cast_from is not None and target.bits <= source.bits:
+            return self.cast(x.cast_from, scalar)
+        if source.bits == target.bits and source.lanes > 1:
+            result = opaque(self.dialect.bitcast(x.text, source, target), target)
+        else:
+            result = self._converted(x, target)
+        return result._replace(lanes=tuple(self.cast(y, scalar) for y in x.lanes), cast_from=x)
+
+    def _converted(self, x: Expr, target: DType) -> Expr:
         if target.lanes == 1:
             return prefix(f"({self.type(target)})", x, target)
-        if source.is_bool:
-            return self.cast(prefix("-", x, dtypes.int32.vec(source.lanes)), scalar)
-        if source.is_integer and target.is_integer and source.bits == target.bits:
-            return opaque(self.dialect.bitcast(x.text, source, target), target)
         return opaque(self.dialect.convert(x.text, target), target)
 
     def bitcast(self, x: Expr, scalar: DType) -> Expr:

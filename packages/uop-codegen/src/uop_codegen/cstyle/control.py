@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from uop import dtypes
@@ -14,7 +14,7 @@ from uop.ir.loops import Branch, Loop
 from uop.ir.tensors import neutral_of
 from uop_codegen.cstyle.arithmetic import apply
 from uop_codegen.cstyle.exchange import THREAD, Partial
-from uop_codegen.cstyle.expressions import Expr, Value, held, in_c, infix
+from uop_codegen.cstyle.expressions import Expr, Value, both, held, in_c
 from uop_codegen.linearize import Block, Statement
 
 if TYPE_CHECKING:
@@ -91,6 +91,7 @@ def loop(writer: KernelWriter, statement: Statement, *, over_groups: bool) -> It
     code, parts = writer.code, Loop.of(statement.node)
     carried = _start_carries(writer, statement.node, [_initial(writer, x) for x in parts.carries])
     tests = [writer.scalar(parts.running)] if parts.running.op is Ops.CARRY else []
+    tests += writer.conditions(statement.node)
     if parts.scope.op is Ops.RANGE:
         size = parts.scope.src[0]
         dtype = dtypes.int32 if size.bounds.high <= _SAFE_COUNT else dtypes.int64
@@ -98,13 +99,13 @@ def loop(writer: KernelWriter, statement: Statement, *, over_groups: bool) -> It
         counter = Expr(name, dtype)
         writer.values[parts.scope] = (counter,)
         test = code.compare(counter, "<", code.share(writer.scalar(size), "count"))
-        test = infix(test, "&&", tests[0]) if tests else test
+        test = reduce(both, tests, test)
         first, step = "0", f"{name}++"
         if over_groups:
             first, step = code.dialect.group, f"{name} += {code.dialect.groups}"
         header = f"for ({code.type(dtype)} {name} = {first}; {test.text}; {step})"
     else:
-        header = f"while ({tests[0].text if tests else 'true'})"
+        header = f"while ({reduce(both, tests).text if tests else 'true'})"
     with code.block(header):
         yield statement.blocks[0]
         _assign(writer, carried, parts.updates)
@@ -127,15 +128,15 @@ def thread_loop(writer: KernelWriter, statement: Statement) -> Iterator[Block]:
 
     label = code.name("done") if writer.must_agree_on_failure(statement) else None
     writer.leave = f"failed = 1; goto {label};" if label else writer.leave
-    guard = "" if size.bounds.low >= writer.threads else f"if ({thread.text} < {count.text})"
-    with code.block(guard) if guard or label else nullcontext():
+    guards = [code.compare(thread, "<", count)] if size.bounds.low < writer.threads else []
+    with code.when([*writer.conditions(node), *guards]):
         yield statement.blocks[0]
         _assign(writer, carried, parts.updates)
     writer.leave = "return;"
     if label:
         code.line(f"{label}:")
         writer.exchange.barrier()
-        code.line("if (failed) return;")
+        code.line("alive = alive && !failed;")
     if any(carried) and writer.threads > 1:
         writer.results[node] = _totals(writer, parts, ops, carried, initial, count)
 

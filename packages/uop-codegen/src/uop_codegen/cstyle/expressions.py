@@ -34,9 +34,9 @@ class Expr(NamedTuple):
     level: Level = Level.NAME
     constant: Scalar | None = None
     lanes: tuple[Expr, ...] = ()
-    """The scalars that a vector was made of, if they can be repeated."""
-    unsigned: Expr | None = None
-    """What this was cast from, so that a chain of wrapping ops needs one cast at each end."""
+    """A vector's lanes as scalars, where those cost less than taking it apart."""
+    cast_from: Expr | None = None
+    """The integer that this one was cast from, so that casts do not pile up."""
 
     def within(self, level: Level) -> str:
         return self.text if self.level <= level else f"({self.text})"
@@ -64,6 +64,10 @@ def infix(a: Expr, symbol: str, b: Expr, dtype: DType | None = None) -> Expr:
 def prefix(symbol: str, x: Expr, dtype: DType | None = None) -> Expr:
     operand = f"({x.text})" if x.text[0] == symbol == "-" else x.within(Level.UNARY)
     return Expr(symbol + operand, dtype or x.dtype, Level.UNARY)
+
+
+def both(a: Expr, b: Expr) -> Expr:
+    return a if b.constant else infix(a, "&&" if a.dtype.lanes == 1 else "&", b)
 
 
 def opaque(text: str, dtype: DType) -> Expr:

@@ -2,6 +2,10 @@
 
 A value with one use in its own block is written where it is used, unless that would make a long
 line. Any other gets a variable. Loads always do, so nothing moves past a write.
+
+A thread that fails an assertion returns, unless the kernel has barriers. Then its whole group stops
+being `alive` at the next one, and runs on to the end touching no memory and repeating no loop. An
+early return between barriers would be legal, but PoCL miscompiles it.
 """
 
 from __future__ import annotations
@@ -9,7 +13,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 from uop import dtypes
 from uop.errors import CompileError
@@ -24,8 +28,8 @@ from uop_codegen.cstyle.barriers import EXCHANGE, FAILED, Place, plan_barriers
 from uop_codegen.cstyle.code import Code
 from uop_codegen.cstyle.declarations import Declarations, entry_name
 from uop_codegen.cstyle.dialect import Dialect
-from uop_codegen.cstyle.exchange import Exchange
-from uop_codegen.cstyle.expressions import Expr, Level, Value, held, in_c, prefix
+from uop_codegen.cstyle.exchange import THREAD, Exchange
+from uop_codegen.cstyle.expressions import Expr, Value, both, held, in_c, prefix
 from uop_codegen.cstyle.threads import (
     give_threads_registers,
     is_launched_whole,
@@ -36,6 +40,7 @@ from uop_codegen.gpu.phases import threads_of
 from uop_codegen.linearize import Block, Statement, linearize, visit_blocks
 
 _LONGEST_INLINED = 60
+_ALIVE = Expr("alive", dtypes.bool_)
 _NO_CODE = Group.SCOPE | {Ops.CARRY, Ops.PARAM, Ops.VARIABLE, Ops.BARRIER, Ops.SINK}
 
 
@@ -79,9 +84,14 @@ class KernelWriter:
         self.reductions = reduction_ops(nodes)
         self._has_barriers = False
         self._barriers = self._plan_barriers()
+        self._may_stop = self._has_barriers and any(node.op is Ops.ASSERT for node in nodes)
 
     def scalar(self, node: UOp) -> Expr:
         return self.values[node][0]
+
+    def conditions(self, node: UOp) -> list[Expr]:
+        """What must hold, beside its own conditions, for a node to touch memory or to loop."""
+        return [_ALIVE] if self._may_stop and node not in self._in_thread else []
 
     def write(self) -> str:
         code, dialect = self.code, self.code.dialect
@@ -91,6 +101,8 @@ class KernelWriter:
         shared = [*self._declarations.local_arrays(), *self.exchange.declaration()]
         if self.threads > 1:
             shared.append(f"const int thread = {dialect.thread};")
+        if self._may_stop:
+            shared.append("bool alive = true;")
         if any(self.must_agree_on_failure(statement) for statement in self.root.walk()):
             shared += [f"{dialect.local_qualifier} int failed;", "if (thread == 0) failed = 0;"]
         code.lines[opening:opening] = [f"  {line}" for line in shared]
@@ -138,7 +150,8 @@ class KernelWriter:
         return self.threads > 1 and node not in self._in_thread
 
     def _by_one_thread(self, node: UOp) -> AbstractContextManager[None]:
-        return self.code.block("if (thread == 0)") if self._is_uniform(node) else nullcontext()
+        first = self.code.compare(THREAD, "==", self.code.literal(0, dtypes.int32))
+        return self.code.when([first, *self.conditions(node)] if self._is_uniform(node) else [])
 
     # Statements.
 
@@ -189,9 +202,7 @@ class KernelWriter:
         if op is Ops.LOAD:
             return access.load(code, self._access(node, node.dtype.lanes))
         if op is Ops.CUSTOM:
-            dtype = in_c(node.dtype)
-            whole = code.declare(Expr(self._custom(node), dtype, Level.CHOICE), "custom")
-            return code.pieces([whole])
+            return code.pieces([self._custom_value(node)])
         sources = [self.values[source] for source in node.src]
         if op in lanes.RULES:
             return lanes.RULES[op](code, node, *sources)
@@ -201,8 +212,21 @@ class KernelWriter:
 
     def _access(self, node: UOp, count: int) -> access.Access:
         version, position, gate = node.src[0], node.src[1], node.src[-1]
-        values = self.values[position], self.values[gate]
+        gates = self.values[gate]
+        for alive in self.conditions(node) if node.op is Ops.LOAD else ():
+            gates = tuple(both(self.code.splat(alive, x.dtype.lanes), x) for x in gates)
+        values = self.values[position], gates
         return access.Access(self.arrays[version], *values, count, self._multiples.get(position, 1))
+
+    def _custom_value(self, node: UOp) -> Expr:
+        code, value = self.code, Expr(self._custom(node), in_c(node.dtype))
+        if not (conditions := self.conditions(node)):
+            return code.declare(value, "custom")
+        name = code.name("custom")
+        code.line(f"{code.type(value.dtype)} {name};")
+        with code.when(conditions):
+            code.line(f"{name} = {value.text};")
+        return value._replace(text=name)
 
     def _custom(self, node: UOp) -> str:
         """Its text. A version is its array, and a vector is one of the dialect's own."""
@@ -219,8 +243,10 @@ class KernelWriter:
     def _write(self, node: UOp) -> None:
         code, array = self.code, self.arrays[node.src[0]]
         if node.op is Ops.ASSERT:
-            fails = prefix("!", self.scalar(node.src[1])).text
-            code.line(f"if ({fails}) {{ {array.name}[0] = {node.arg}; {self.leave} }}")
+            fails, leave = prefix("!", self.scalar(node.src[1])), self.leave
+            if self.conditions(node):
+                fails, leave = both(_ALIVE, fails), "alive = false;"
+            code.line(f"if ({fails.text}) {{ {array.name}[0] = {node.arg}; {leave} }}")
         elif node.op is Ops.ATOMIC:
             self._atomic(node, array)
         elif node.op is Ops.STORE:
@@ -238,14 +264,15 @@ class KernelWriter:
             old = atomics.uncontended(code, node.arg, array, position, x)
         else:
             old = atomics.atomic(code, self.grid, node.arg, array, position, x)
-            guard = "if (thread == 0) " if self._is_uniform(node) else ""
             if (node, 1) not in self._used:
-                code.line(f"{guard}{old.text};")
-            elif not guard:
+                with self._by_one_thread(node):
+                    code.line(f"{old.text};")
+            elif not self._is_uniform(node):
                 old = code.declare(old, "old")
             else:
                 call, old = old, code.declare(code.literal(0, old.dtype), "old")
-                code.line(f"{guard}{old.text} = {call.text};")
+                with self._by_one_thread(node):
+                    code.line(f"{old.text} = {call.text};")
                 self.exchange.from_first_thread(old)
         self.results[node] = ((), (old,))
 
