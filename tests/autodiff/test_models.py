@@ -85,7 +85,7 @@ def test_a_kernel_has_a_second_derivative():
             total = total + value
         return total
 
-    x = np.array([1.5, 2.0, 5.0])
+    x = np.array([1.5, 2.0, 3.0])
     hessian = uop.vmap(lambda row: uop.grad(lambda x: uop.grad(ours)(x) @ row)(x))(np.eye(3))
     assert_near(hessian, torch.autograd.functional.hessian(theirs, torch.tensor(x)))
 

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from uop.ir import Ops, UOp
 from uop_autodiff import marks
 from uop_autodiff.checkpoints import Recomputed
+from uop_tensor.cells import Cell
 from uop_tensor.gradients.history import RECORDING, Lost
 from uop_tensor.gradients.stand_ins import Borrowed
 from uop_tensor.tensor import Tensor, from_cell
@@ -37,7 +38,7 @@ def checkpoint(function: Callable[P, R]) -> Callable[P, R]:
                     leaf._cell.current()  # Arguments are the first parameters.
             results, structure = trees.flatten(function(*args, **kwargs))
             found = {n: x._cell.current() for n, x in enumerate(results) if isinstance(x, Tensor)}
-            outer = {inner: cell for cell, inner in trace.parameters.items()}
+            outer: dict[Cell, Cell] = {inner: cell for cell, inner in trace.parameters.items()}
             made = [cell for cell in dict.fromkeys(found.values()) if cell not in outer]
             closure = _recomputed(close(trace, made))
         cells = {**outer, **dict(zip(made, apply_outside(closure, trace), strict=True))}

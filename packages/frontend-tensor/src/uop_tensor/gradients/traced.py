@@ -44,7 +44,7 @@ class Effects:
         """For each leaf whose `.grad` was set: the result that it was set to, if any."""
         self._states: dict[int, State] = {}
         self.needs_python = False
-        for slot, cell in enumerate(inner):
+        for slot, cell in enumerate(trace.parameters.values()):
             state = state_of(cell)
             if isinstance(state, TracedLeaf):
                 self._note_leaf(slot, state, inner, results)

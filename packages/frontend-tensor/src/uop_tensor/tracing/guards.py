@@ -30,7 +30,7 @@ def are_alike(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, float):
-        return a.hex() == b.hex()
+        return bool(a.hex() == b.hex())
     if type(a) is tuple:
         return len(a) == len(b) and all(map(are_alike, a, b))
     return type(a) in _BY_VALUE and bool(a == b)

@@ -68,7 +68,9 @@ class _Compiled(Recording):
             return None
         cells = [*arguments.cells, *self._captured]
         run = self._executable.pure_run([cell.storage for cell in cells])
-        return run and Shortcut(run, len(tensors), self._captured, self._structure, self._guards)
+        if run is None:
+            return None
+        return Shortcut(run, len(tensors), self._captured, self._structure, self._guards)
 
 
 class _Lazy(Recording):
