@@ -164,6 +164,43 @@ def test_a_failed_check_ends_a_loop_on_the_host_and_names_its_line(scale):
         chase(np.zeros(9, np.int32), integers(5 * scale, high=4))
 
 
+def test_a_failed_check_ends_a_counted_loop_long_before_its_count(gpu):
+    @uop.kernel
+    def run_off(a, steps):
+        for step in range(steps):
+            for i in uop.parallel(a.shape[1]):
+                a[step, i] = 1
+
+    with pytest.raises(IndexError):
+        run_off(np.zeros((3, 5)), 1 << 50)
+
+
+@uop.kernel
+def shrinking_rows(a, out):
+    n = len(a)
+    while n > 1:
+        kept = 0
+        for i in uop.parallel(n):
+            row, total = a[i].copy(), 0
+            for j in uop.parallel(len(row)):
+                total += row[j] % 3
+            for j in uop.parallel(total):
+                out[j] += i
+            kept += total % 2
+        n = min(kept, n - 1)
+        for i in uop.parallel(n):
+            total = 0
+            for j in uop.parallel(a.shape[1]):
+                total += a[i, j]
+            out[i] -= total
+
+
+def test_loops_whose_sizes_are_data_may_have_arrays_and_inner_loops(scale, monkeypatch):
+    monkeypatch.setattr("uop_codegen.gpu.loops.mapping.SCRATCH_BYTES", 1 << 12)
+    for shape in ((9, 7 * scale), (9, 1)):
+        agree(shrinking_rows, integers(*shape), np.zeros(14 * scale, np.int64))
+
+
 @uop.kernel
 def two_checks(a, keys):
     for i in uop.parallel(len(keys)):
@@ -188,7 +225,8 @@ def test_phases_after_a_failed_check_do_nothing(scale):
 def medians(a, out):
     for i in uop.parallel(len(a)):
         row = a[i].copy()
-        for j in range(1, len(row)):
+        for end in range(1, len(row)):
+            j = end
             while j > 0 and row[j - 1] > row[j]:
                 row[j - 1], row[j] = row[j], row[j - 1]
                 j -= 1
@@ -257,3 +295,20 @@ def test_without_the_mapping_a_scattered_gradient_uses_no_atomic(gpu):
     launched = [x for x in gpu.queue.launched if x.entry.startswith("lookup_adjoint")]
     shared = [gpu.phases[x.entry] for x in launched if x.groups > 1]
     assert shared and all(x.op is not Ops.ATOMIC for x in UOp.sink(*shared).toposort())
+
+
+@uop.kernel
+def dot(x, y):
+    total = 0
+    for i in uop.parallel(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+def test_a_long_sum_is_right_on_opencl_in_tasks_and_in_threads():
+    if "opencl" not in uop.devices():
+        pytest.skip("there is no OpenCL device")
+    x, y = integers(2, 100_000)
+    for target in (None, "gpu"):
+        with uop.options(device="opencl", target=target):
+            assert dot(x, y) == x @ y

@@ -1,5 +1,6 @@
 """The runtime on a device that works late, and whose memory the host cannot address."""
 
+import gc
 import os
 import threading
 
@@ -145,6 +146,26 @@ def test_a_full_pool_frees_idle_blocks_and_cycles_before_it_gives_up():
     block = lease.block
     del lease
     assert pool.take(3000).block is block
+
+
+def test_a_block_outlives_a_lease_that_dies_in_a_cycle():
+    freed = []
+
+    class Block:
+        def __init__(self, nbytes):
+            self.nbytes = nbytes
+
+        def __del__(self):
+            freed.append(self.nbytes)
+
+    pool = Pool("small", Block, lambda: None, capacity=4096)
+    cycle = [pool.take(8)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert (freed, pool.idle_bytes) == ([], 256)
+    pool.empty()
+    assert freed == [256]
 
 
 def test_a_pool_tries_again_when_the_driver_refuses():

@@ -26,7 +26,8 @@ class PhasedWriter(Writer):
 
     def store(self, depth, exits):
         if self.random.random() < 0.5:
-            return super().store(depth, exits)
+            super().store(depth, exits)
+            return
         size = self.random.choice(["1", "n % 2", f"{self.number(1)} % 3 - 1"])
         self.emit(depth, f"for g{next(self.numbers)} in parallel({size}):")
         arrays = dict(self.arrays)

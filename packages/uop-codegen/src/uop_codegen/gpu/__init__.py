@@ -1,7 +1,7 @@
 """What GPUs share: schedules, the mapping of users' loops, phases, and the host's part of them."""
 
 from uop_codegen.gpu.host.device import GridDevice, GridQueue, Program, batch_launches
-from uop_codegen.gpu.host.launches import Launch, launches
+from uop_codegen.gpu.host.launches import Launch
 from uop_codegen.gpu.host.layout import Layout, pack, unpack
 from uop_codegen.gpu.phases import Phases, cut_phases, threads_of
 
@@ -14,7 +14,6 @@ __all__ = [
     "Program",
     "batch_launches",
     "cut_phases",
-    "launches",
     "pack",
     "threads_of",
     "unpack",

@@ -94,7 +94,9 @@ def _cut(nest: Sequence[UOp], wanted: UOp, device: Description) -> _Cut:
     total = counts[0]
     for count in counts[1:]:
         total *= count
-    rest = task = task_range(settle(total), device)
+    rest = task = task_range(
+        settle(total.minimum(MANY_TASKS)), device
+    )  # So that its bounds show it.
     tiles = {}
     for scope, block, count in reversed(list(zip(nest, blocks, counts, strict=True))):
         start = settle((rest if scope is nest[0] else rest.apply(Ops.REM, rest, count)) * block)

@@ -17,8 +17,6 @@ from uop.runtime.locks import after_fork
 
 Block = TypeVar("Block")
 
-_inherited: list[object] = []
-"""Blocks of the parent process. Freeing one would call a driver that the child cannot use."""
 _process = [os.getpid()]
 after_fork(lambda: _process.__setitem__(0, os.getpid()))
 
@@ -80,10 +78,11 @@ class Pool(Generic[Block]):
     ) -> None:
         self._name, self._create, self._drain = name, create, drain
         self.capacity, self._largest = capacity, min(largest or capacity, capacity)
-        self._guard, self._inherited = ForkGuard(name), _inherited
+        self._guard = ForkGuard(name)
         self._idle: dict[int, list[Block]] = {}
-        self._sizes: dict[int, int] = {}
-        """Of every block that exists, by its `id`. Each change is one step, so needs no lock."""
+        self._held: dict[int, tuple[Block, int]] = {}
+        """Every block and its size, by its `id`. If a lease alone held one, the collector would
+        finalise both at once, and the pool would get back a block that has been freed."""
 
     @property
     def idle_bytes(self) -> int:
@@ -92,7 +91,7 @@ class Pool(Generic[Block]):
     @property
     def held_bytes(self) -> int:
         """In use or idle."""
-        return sum(self._sizes.copy().values())
+        return sum(size for _, size in self._held.copy().values())
 
     def take(self, nbytes: int) -> Lease[Block]:
         self._guard.check()
@@ -116,10 +115,7 @@ class Pool(Generic[Block]):
         )
 
     def release(self, block: Block, size: int) -> None:
-        if self._guard.is_forked:
-            self._inherited.append(block)
-        else:
-            self._idle.setdefault(size, []).append(block)
+        self._idle.setdefault(size, []).append(block)
 
     def empty(self) -> None:
         """Give all idle memory back to the driver."""
@@ -128,7 +124,7 @@ class Pool(Generic[Block]):
         for blocks in self._idle.copy().values():
             while blocks:
                 try:
-                    del self._sizes[id(blocks.pop())]
+                    del self._held[id(blocks.pop())]
                 except IndexError:  # Another thread took the last one.
                     break
 
@@ -152,5 +148,5 @@ class Pool(Generic[Block]):
             block = self._create(size)
         except MemoryError:
             return None
-        self._sizes[id(block)] = size
+        self._held[id(block)] = block, size
         return Lease(self, block, size)

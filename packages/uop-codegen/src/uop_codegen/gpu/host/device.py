@@ -90,7 +90,7 @@ def batch_launches(
     scalars: Sequence[int],
     device: Device,
 ) -> list[tuple[Program, Iterator[Launch]]]:
-    """`launches` for each invocation. They run in order, so they share their scratch.
+    """The launches of each invocation. They run in order, so they share their scratch.
 
     It is all allocated first, so that a `MemoryError` comes before any write.
     """

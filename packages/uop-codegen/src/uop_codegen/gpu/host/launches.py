@@ -23,19 +23,8 @@ class Launch(NamedTuple):
     """An `index` is an int64, a bool a uint8, and a half the uint16 of its bits."""
 
 
-def launches(
-    layout: Layout, buffers: Sequence[Memory | None], scalars: Sequence[int], device: Device
-) -> Iterator[Launch]:
-    """`scalars` are bits, as `Queue.submit` gets them. Scratch is allocated before this returns.
-
-    Enqueue each launch before asking for the next, which may read what it wrote.
-    """
-    variables = bind(layout, scalars)
-    scratch = [device.allocate(nbytes) for nbytes in layout.scratch_bytes(variables)]
-    return follow(layout, [*buffers, *scratch], variables, device)
-
-
 def bind(layout: Layout, scalars: Sequence[int]) -> dict[str, Scalar]:
+    """The variables' values, from bits as `Queue.submit` gets them."""
     return {
         variable.arg.name: _from_bits(bits, variable.dtype)
         for variable, bits in zip(layout.scalars, scalars, strict=True)
@@ -46,7 +35,7 @@ def bind(layout: Layout, scalars: Sequence[int]) -> dict[str, Scalar]:
 def follow(
     layout: Layout, buffers: Sequence[Any], variables: dict[str, Scalar], device: Device
 ) -> Iterator[Launch]:
-    """`buffers` ends with the scratch."""
+    """`buffers` ends with the scratch. Enqueue each launch before asking for the next."""
     stack: list[Iterator[Step]] = [iter(layout.steps)]
     while stack:
         step = next(stack[-1], None)

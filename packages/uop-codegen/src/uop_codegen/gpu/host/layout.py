@@ -147,6 +147,7 @@ def unpack(data: bytes) -> tuple[Layout, bytes]:
         ((kind, value),) = record.items()
         if kind == "node":
             return nodes[value]
-        return _RECORDS[kind](*[tuple(x) if isinstance(x, list) else x for x in value])
+        parts: list[Any] = [tuple(x) if isinstance(x, list) else x for x in value]
+        return _RECORDS[kind](*parts)
 
     return json.loads(text, object_hook=decode), code

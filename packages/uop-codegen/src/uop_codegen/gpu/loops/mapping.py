@@ -30,6 +30,7 @@ from uop_codegen.loops.ranges import (
 from uop_codegen.loops.reductions import find_reducers
 from uop_codegen.loops.short import write_out
 from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.loops.views import is_known_at_launch
 
 THREADS = 128
 LEAST_WORK = 2048
@@ -65,7 +66,7 @@ def map_to_grid(graph: UOp, context: PassContext) -> UOp:
         if [kind for kind in kinds if kind is not AxisKind.ORDERED] != [AxisKind.GROUP]:
             return None
         nest = _nest(Region(node)) if _is_shared(node.src[0]) else None
-        return None if nest is None else _share_in_group(nest, around, grid)
+        return None if nest is None else _share_in_group(nest, grid)
 
     for expand in (to_groups, _write_out_once, to_threads, _write_out_once):
         graph = expand_loops(graph, expand)
@@ -92,7 +93,7 @@ def _threads(grid: Grid) -> int:
     return min(THREADS, grid.threads)
 
 
-def _share_in_group(nest: Nest, around: Sequence[UOp], grid: Grid) -> list[UOp]:
+def _share_in_group(nest: Nest, grid: Grid) -> list[UOp]:
     threads = UOp.const(max(min(_threads(grid), nest.total.bounds.high), 1))
     thread = new_range(threads, AxisKind.THREAD)
 
@@ -100,6 +101,7 @@ def _share_in_group(nest: Nest, around: Sequence[UOp], grid: Grid) -> list[UOp]:
         versions = {slot: totals[slot] for slot in nest.versions}
         return nest.combine(totals, nest.share(thread, threads, [thread], versions))
 
+    around = sorted_scopes([nest.region.node])
     ends = carrying(thread, nest.versions | _held(nest.neutral, around), one_thread)
     return list(nest.combine(nest.initial, ends).values())
 
@@ -142,12 +144,17 @@ class _Mapper:
         holders = {scope for inner in shared for scope in (inner, *paths[inner])}
         if not shared or any(x not in holders and not is_short(x) for x in uniform):
             return None
+        arrays = [region.scopes_around(x) for x in region.nodes if x.op is Ops.ALLOC]
+        if self._room is not None and any(x in shared for path in arrays for x in path):
+            return None  # Every thread of every group would need room for them.
         sizes = [scope.src[0] for scope in shared if scope.src[0] not in region.home]
         return settle(functools.reduce(UOp.maximum, sizes)) if sizes else None
 
     def _by_thread(self, *guards: UOp) -> list[UOp]:
         nest, grid = self._nest, self._grid
-        workers = nest.total if self._room is None else nest.total.minimum(self._room)
+        workers = nest.total
+        if self._room is not None:  # Scratch is sized for the workers before anything runs.
+            workers = workers.minimum(self._room) if is_known_at_launch(workers) else self._room
         # Few iterations go to many small groups, so that every unit gets some.
         least = max(grid.subgroup, _threads(grid) // 4)
         width = quotient(workers, self._most_groups).maximum(least).minimum(_threads(grid))
@@ -162,9 +169,6 @@ class _Mapper:
                 return carrying(thread, versions, lambda x: nest.iteration(flat, scopes, x))
 
             return self._run(groups, one_each, guards)
-        if self._room is not None:
-            width = settle(width.minimum(self._room))
-            groups = groups.minimum(ceiling(self._room, width))
         groups = settle(groups.minimum(self._most_groups))
         workers = settle((groups * width).maximum(1))
 

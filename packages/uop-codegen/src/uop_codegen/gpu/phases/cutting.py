@@ -21,6 +21,8 @@ from uop_codegen.gpu.phases.state import Cell, State
 
 _GROUPS_PER_UNIT = 8
 """For a loop whose size only the device knows."""
+_TRIPS_PER_LOOK = 256
+"""How often the host waits to see the status, in a loop that needs nothing else read back."""
 _SNAPSHOT = "snapshot"
 
 
@@ -75,10 +77,14 @@ class _Cutter:
         last = _segment(region[-1])
         start = self._hand_over(before, carries, [carry.src[1] for carry in carries])
         again = self._hand_over(last, carries, updates)
+        counter = state.variable(scope, scope if scope.op is Ops.RANGE else UOp.const(0))
+        start.append(Assign((counter,), (UOp.const(0),)))
+        again.append(Assign((counter,), (counter + 1,)))
         if running in self.outline.known:
             condition = state.on_host(running)
             # A failed check may be all that ends it.
-            again += self._stop(last) if scope.op is Ops.SCOPE else []
+            if counter.bounds.high >= _TRIPS_PER_LOOK and (stop := self._stop(last)):
+                again.append(Choose((counter % _TRIPS_PER_LOOK).eq(0), tuple(stop), ()))
         else:
             condition = state.variable((control, "running"), running)
             fetch = self._fetch(condition, state.cell(running, running.dtype))
@@ -86,10 +92,8 @@ class _Cutter:
             again += [*self._stop(last), fetch]
         if scope.op is Ops.RANGE:
             fetches, size = self._ask(before, (control, "size"), scope.src[0])
-            counter = state.variable(scope, scope)
-            start += [*fetches, Assign((counter,), (UOp.const(0),))]
-            again.append(Assign((counter,), (counter + 1,)))
-            condition = condition & counter.apply(Ops.LT, counter, size)
+            start += fetches
+            condition &= counter < size
         return [*start, Repeat(condition, (*self.steps(region), *again))]
 
     def _hand_over(self, segment: Segment, to: Sequence[UOp], values: Iterable[UOp]) -> list[Step]:

@@ -57,8 +57,8 @@ class State:
             name = f"host{len(self._variables)}"
             while name in self._names:
                 name += "_"
-            limits = like.bounds if like.op is Ops.RANGE else (None, None)
-            self._variables[key] = UOp.variable(name, *limits, dtype=like.dtype)
+            low, high = like.bounds if like.op is Ops.RANGE else (None, None)
+            self._variables[key] = UOp.variable(name, low, high, like.dtype)
         return self._variables[key]
 
     def on_host(self, root: UOp) -> UOp:
