@@ -32,6 +32,6 @@ def run_kit(folder, *arguments, env=None):
         capture_output=True,
         text=True,
         check=False,
-        timeout=1800,
+        timeout=3600,
     )
     return Run(done.returncode, done.stdout + done.stderr)

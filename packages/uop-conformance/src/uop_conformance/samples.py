@@ -56,7 +56,7 @@ def any_bits(count: int, dtype: DType, seed: int = 0) -> NDArray[Any]:
     return np.frombuffer(np.random.default_rng(seed).bytes(count * dtype.itemsize), dtype.numpy)
 
 
-def operands(dtype: DType, count: int = 3001) -> tuple[NDArray[Any], NDArray[Any]]:
+def operands(dtype: DType, count: int = 3072) -> tuple[NDArray[Any], NDArray[Any]]:
     """Every pair of special values, then pairs of ordinary numbers, then of random bits."""
 
     def column(grid: NDArray[Any], seed: int) -> NDArray[Any]:
