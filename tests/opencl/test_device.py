@@ -169,6 +169,20 @@ def test_exhausted_memory_is_an_error_after_which_the_tensor_can_still_be_comput
     assert lazy.numpy()[-1].tolist() == [2, 3]
 
 
+def test_memory_that_the_driver_cannot_get_is_an_error_and_no_crash():
+    code = """
+        import pathlib, resource, uop
+        x = uop.asarray([1, 2], device="opencl")
+        used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 28),) * 2)
+        try:
+            uop.plugins.registry.get_device("opencl").allocate(1 << 29)
+        except MemoryError as error:
+            print("out of memory" in str(error), x.tolist())
+        """
+    assert in_new_process(code) == "True [1, 2]\n"
+
+
 def test_tensors_on_two_devices_are_refused():
     with pytest.raises(DeviceError, match=r"opencl.*cpu|cpu.*opencl"):
         uop.asarray([1], device="opencl") + uop.asarray([1], device="cpu")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyopencl as cl
 
@@ -22,6 +23,9 @@ from uop_opencl.platforms import find_device
 from uop_opencl.queue import OpenClQueue, driver_calls
 
 __all__ = ["OpenClDevice"]
+
+_NO_CACHE: Any = False
+"""pyopencl would keep a second copy of each binary, where `cache_dir` has no say."""
 
 
 class OpenClDevice(GridDevice):
@@ -62,7 +66,7 @@ class OpenClDevice(GridDevice):
     def build(self, name: str, source: str, options: Options) -> bytes:
         with driver_calls(self.name):
             try:
-                program = cl.Program(self._context, source).build(self._flags)
+                program = cl.Program(self._context, source).build(self._flags, cache_dir=_NO_CACHE)
             except cl.RuntimeError as error:  # pyopencl puts the log in its message.
                 raise compiler_failure(self.name, name, source, ".cl", str(error)) from None
             return bytes(program.get_info(cl.program_info.BINARIES)[0])

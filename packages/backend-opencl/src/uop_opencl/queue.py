@@ -20,6 +20,7 @@ from uop.runtime.device import Device, Event, Invocation, Memory
 from uop.runtime.locks import after_fork
 from uop.settings import Options
 from uop_codegen.gpu import GridQueue, Launch
+from uop_opencl.description import is_gpu
 from uop_opencl.memory import OpenClMemory
 from uop_opencl.platforms import driver_guard
 
@@ -61,6 +62,9 @@ class OpenClQueue(GridQueue):
     def __init__(self, device: Device, context: cl.Context) -> None:
         super().__init__(device)
         self._name, self._context = device.name, context
+        # PoCL aborts if it runs out of memory later than the call that makes the buffer.
+        on_host = not is_gpu(context.devices[0])
+        self._flags = cl.mem_flags.ALLOC_HOST_PTR if on_host else cl.mem_flags.READ_WRITE
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._queue = cl.CommandQueue(context, properties=profiling)
         self._lock = threading.Lock()
@@ -83,7 +87,7 @@ class OpenClQueue(GridQueue):
     def new_buffer(self, nbytes: int) -> cl.Buffer:
         """A driver may allocate only at the first use, so there is one now, where it can fail."""
         with driver_calls(self._name):
-            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+            buffer = cl.Buffer(self._context, self._flags, nbytes)
             undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
             cl.enqueue_migrate_mem_objects(self._queue, [buffer], undefined)
         return buffer

@@ -10,7 +10,6 @@ from typing import Any
 from uop.ir.node import UOp
 from uop.ir.printers import to_table
 from uop.plugins import registry
-from uop.runtime.description import Description
 from uop.runtime.disk_cache import DiskCache, digest, open_cache
 from uop.settings import Options
 
@@ -35,6 +34,8 @@ def disk_key(kind: str, nodes: Sequence[UOp], devices: Iterable[str], options: O
     return digest(kind, to_table(nodes), names, machines, repr(options), registry.fingerprint())
 
 
-def _stable(description: Description) -> list[Any]:
-    values = (getattr(description, field.name) for field in dataclasses.fields(description))
-    return [sorted(map(repr, v)) if isinstance(v, frozenset) else repr(v) for v in values]
+def _stable(part: Any) -> Any:
+    """A description, or a part of one. The order of a set differs from process to process."""
+    if dataclasses.is_dataclass(part):
+        return [_stable(getattr(part, field.name)) for field in dataclasses.fields(part)]
+    return sorted(map(repr, part)) if isinstance(part, frozenset) else repr(part)
