@@ -56,13 +56,14 @@ def elementwise(code: Code, node: UOp, operands: Sequence[Expr]) -> Expr:
         operands = [code.cast(x, dtype) for x in operands]
     is_plain = _is_plain(node, dtype)
     piece = code.cast(apply(code, op, dtype, *operands, is_plain=is_plain), result)
-    if op is Ops.ADD and dtype.is_integer and is_plain and _are_offsets(*operands, piece):
+    if op is Ops.ADD and dtype.is_integer and is_plain and _are_offsets(operands, piece):
         return piece._replace(lanes=tuple(map(_add, operands[0].lanes, operands[1].lanes)))
     return piece
 
 
-def _are_offsets(a: Expr, b: Expr, total: Expr) -> bool:
+def _are_offsets(terms: Sequence[Expr], total: Expr) -> bool:
     """Whether a sum is of simple scalars. So are the positions of a gather with a stride."""
+    a, b = terms
     is_simple = all(lane.level <= Level.UNARY for lane in (*a.lanes, *b.lanes))
     return bool(a.lanes and b.lanes) and is_simple and a.dtype is total.dtype and a.dtype.bits >= 32
 

@@ -81,7 +81,8 @@ class Exchange:
     def _shuffle(self, x: Expr, lane: str) -> Expr:
         wide = x if x.dtype.bits >= 32 else self.code.cast(x, dtypes.int32)
         other = opaque(self.code.dialect.shuffle(wide.text, wide.dtype, lane), wide.dtype)
-        return self.code.cast(other, x.dtype)
+        # A statement of its own: `acc || shuffle(...)` would let some threads skip it.
+        return self.code.cast(self.code.declare(other, "other"), x.dtype)
 
     def _through_memory(self, partials: Sequence[Partial], count: int) -> None:
         code = self.code
