@@ -170,6 +170,12 @@ LOOP_LEVEL = {
     "CUSTOM float32 'peek', breaks": stale_after_store(
         lambda at: UOp(Ops.CUSTOM, float32, (X, at), "peek")
     ),
+    "its text names operand 2, but it has 2": program(
+        UOp(Ops.CUSTOM_WRITE, Y.dtype, (Y, ONE), "{0}[0] = {2}")
+    ),
+    "is also replaced by CUSTOM_WRITE": program(
+        UOp(Ops.CUSTOM_WRITE, Y.dtype, (Y,), "clear({0})"), store(Y, 0, ONE)
+    ),
     "replaces the version that it reads, but can only run after": stale_in_loop(),
     "a FREE loop cannot end early": loop(R, [TRUE], lambda _: [R < 3], running=0)[0],
     **{
@@ -192,6 +198,7 @@ NO_REDUCTIONS = {
 }
 REDUCTIONS = {
     "a sum": carried(UOp.__add__),
+    "a sum over a work-group": carried(UOp.__add__, AxisKind.THREAD),
     "a difference": carried(UOp.__sub__, AxisKind.UNROLL),
     "a dot product": carried(lambda total, x: x.apply(Ops.MULADD, x, x, total), AxisKind.VECTOR),
     "two steps": carried(lambda total, x: total.maximum(x).maximum(-x)),

@@ -1,16 +1,29 @@
 """Threads that work together: reductions, atomics, barriers and failed assertions."""
 
+import dataclasses
+import re
+
 import numpy as np
 import pytest
 
 import uop
-from support.cpu_kernels import assert_same, params
+from support.cpu_kernels import assert_same, each, params
 from support.grid_programs import random_grid_kernel
-from support.opencl_kernels import TARGETS, agrees_with_interp, compiled, groups, kernel, threads
+from support.opencl_kernels import (
+    TARGETS,
+    agrees_with_interp,
+    compiled,
+    groups,
+    kernel,
+    opencl,
+    threads,
+)
 from uop import dtypes
 from uop.errors import CompileError
 from uop.ir import AxisKind, Ops, UOp, loops
 from uop.ir.args import Space
+from uop_codegen.cstyle import render
+from uop_opencl.dialect import OpenClDialect
 
 _ARITHMETIC = (Ops.ADD, Ops.MUL, Ops.MAX, Ops.MIN)
 _BITWISE = (Ops.AND, Ops.OR, Ops.XOR)
@@ -43,10 +56,10 @@ def test_atomics_on_neighbouring_elements_lose_no_update(kinds):
         return out
 
     def body(group, *outs):
-        def each(t, *outs):
+        def thread(t, *outs):
             return [update(group * 8 + t, *pair) for pair in zip(memories, outs, strict=False)]
 
-        return threads(8, outs, each)
+        return threads(8, outs, thread)
 
     results = groups(count // 8, memories[len(kinds) :], body)
     agrees_with_interp(kernel(len(memories), *results), [*values, *totals])
@@ -159,6 +172,38 @@ def test_registers_stay_private_and_only_shared_memory_needs_barriers():
     source = agrees_with_interp(kernel(1, *groups(4, params(*arrays), body)), arrays)
     assert "  float own0[2]" in source and "own0[1] = " in source
     assert source.count("barrier(") == 1
+
+
+def test_every_thread_takes_part_in_each_shuffle():
+    class WithSubgroups(OpenClDialect):
+        def shuffle(self, x, dtype, lane):
+            return f"shuffle({x}, {lane})"
+
+    flags, out = params(np.zeros(64, np.bool_), np.zeros(1, np.bool_))
+
+    def body(group, out):
+        (found,) = threads(64, [loops.FALSE], lambda t, x: [x | loops.load(flags, t)])
+        return [loops.store(out, group, found)]
+
+    gpu = opencl().describe(uop.Options(target="gpu"))
+    gpu = dataclasses.replace(gpu, grid=dataclasses.replace(gpu.grid, subgroup=32))
+    source = render([kernel(2, *groups(1, [out], body))], WithSubgroups(), gpu)
+    assert 0 < source.count("shuffle(") == len(re.findall(r"int \w+ = shuffle\(", source))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_custom_statement_runs_once_for_each_iteration_of_a_users_loop(target):
+    arrays = [np.arange(5000, dtype=np.int32), np.ones(5000, np.int32)]
+    source, out = params(*arrays)
+
+    def body(i, out):
+        return [UOp(Ops.CUSTOM_WRITE, out.dtype, (out, source, i), "{0}[{2}] += {1}[{2}]")]
+
+    (out,) = each(5000, [out], body)
+    compiled(kernel(2, out, loops.store(source, 7, UOp.const(0, dtypes.int32))), target, "all")(
+        arrays
+    )
+    assert arrays[1].tolist() == list(range(1, 5001)) and arrays[0][7] == 0
 
 
 def test_one_work_group_takes_many_iterations_when_their_count_is_data():

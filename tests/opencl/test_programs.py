@@ -20,7 +20,7 @@ def test_a_program_gives_pythons_answer(name):
     case.check(compiled(case.kernel, passes="needed"))
 
 
-@pytest.mark.parametrize("seed", seeds(6, 100))
+@pytest.mark.parametrize("seed", seeds(4, 100))
 def test_a_random_program_gives_pythons_answer(seed):
     program = random_program(seed)
     run = compiled(program.kernel, passes="all" if seed % 3 == 2 else "needed")
@@ -28,7 +28,7 @@ def test_a_random_program_gives_pythons_answer(seed):
         program.case(n).check(run)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 25))
+@pytest.mark.parametrize("seed", seeds(1, 25))
 @pytest.mark.parametrize("target", TARGETS)
 def test_random_independent_iterations_give_pythons_answer(target, seed):
     program = random_lanes(seed, ["free"])

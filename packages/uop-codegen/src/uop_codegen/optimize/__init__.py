@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from uop.ir import AxisKind, Ops, UOp
+from uop.ir import AxisKind, Group, Ops, UOp
 from uop.ir.liveness import remove_unused
 from uop_codegen.loops import SCHEDULED
 from uop_codegen.optimize.scalars import Scalars
@@ -38,4 +38,4 @@ def _is_scheduled(node: UOp) -> bool:
     """Whether this node shows that the kernel's form was chosen for a device, and must stay."""
     if node.op is Ops.RANGE:
         return node.arg.kind not in (AxisKind.ORDERED, AxisKind.FREE)
-    return node.dtype.lanes > 1 or node.op is Ops.BARRIER or node.op in (Ops.CUSTOM, Ops.CUSTOM_WRITE)
+    return node.dtype.lanes > 1 or node.op is Ops.BARRIER or node.op in Group.CUSTOM

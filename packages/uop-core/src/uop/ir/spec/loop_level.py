@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from uop import dtypes
@@ -140,6 +141,12 @@ def _matrices(node: UOp) -> Problems:
         yield f"it takes floats or integers throughout, but has {a.dtype} and {c.dtype}"
 
 
+def _custom(node: UOp) -> Problems:
+    for number in re.findall(r"\{(\d+)\}", node.arg):
+        if int(number) >= len(node.src):
+            yield f"its text names operand {number}, but it has {len(node.src)}"
+
+
 def _scopes_are_closed_once(nodes: Sequence[UOp]) -> Findings:
     closers: dict[UOp, UOp] = {}
     for node in nodes:
@@ -179,8 +186,8 @@ _FORMS = {
         ELEMENT, (_VECTOR,), arg=(Ops,), rules=(_one_of_lanes, combines_elements)
     ),
     Ops.MMA: Form(VALUE, (VALUE,) * 3, arg=(MatrixShape,), rules=(_matrices,)),
-    Ops.CUSTOM: Form(VALUE, more=_CARRIED, arg=(str,)),
-    Ops.CUSTOM_WRITE: Form(VERSION, (VERSION,), _CARRIED, arg=(str,), rules=(keeps_dtype,)),
+    Ops.CUSTOM: Form(VALUE, more=_CARRIED, arg=(str,), rules=(_custom,)),
+    Ops.CUSTOM_WRITE: Form(VERSION, (VERSION,), _CARRIED, arg=(str,), rules=(keeps_dtype, _custom)),
 }
 
 LOOP_LEVEL = Level(
