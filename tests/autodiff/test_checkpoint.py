@@ -98,3 +98,11 @@ def test_any_cotangent_leaves_the_others_right(weight):
 def test_a_function_with_nothing_to_differentiate_or_no_elements_is_as_it_was():
     assert uop.checkpoint(uop.square)(uop.arange(3)).tolist() == [0, 1, 4]
     assert uop.grad(lambda x: uop.checkpoint(uop.exp)(x).var())(uop.ones(0)).tolist() == []
+
+
+def test_sizes_may_be_symbolic_and_floats_may_be_halves():
+    products = uop.checkpoint(uop.cumprod)
+    gradient = uop.jit(uop.grad(lambda x, n: (products(x[:n]) ** 2).sum()))
+    x = uop.asarray([1, 2, 3], uop.bfloat16)
+    found = [gradient(x, n).tolist() for n in (2, 3, 0)]
+    assert found == [[10, 4, 0], [82, 40, 24], [0, 0, 0]]

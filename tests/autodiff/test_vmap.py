@@ -82,7 +82,16 @@ def looped(function, axes, args):
     )
 
 
-@pytest.mark.parametrize("name", CASES)
+def on_each_device(test):
+    """The rewrite is the same on each, so every run compiles only writes and kernels."""
+    cases = [(name, "interp") for name in CASES]
+    for name in CASES:
+        is_quick = name == "writes" or "kernel" in name
+        cases.append(pytest.param(name, "cpu", marks=() if is_quick else pytest.mark.slow))
+    return pytest.mark.parametrize(("name", "device"), cases, indirect=["device"])(test)
+
+
+@on_each_device
 def test_a_batch_gives_what_a_loop_gives(name, device):
     found = [uop.vmap(CASES[name], axes)(*given(axes, X, Y, ROWS)) for axes in AXES]
     uop.realize(*found)
@@ -92,8 +101,8 @@ def test_a_batch_gives_what_a_loop_gives(name, device):
             np.testing.assert_allclose(result.numpy(), expected.numpy(), rtol=1e-12)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_gradients_of_a_batch_and_batches_of_gradients_are_those_of_a_loop(name):
+@on_each_device
+def test_gradients_of_a_batch_and_batches_of_gradients_are_those_of_a_loop(name, device):
     axes, function = (0, None, 0), CASES[name]
     gradient = uop.grad(lambda *args: (function(*args) ** 2).sum(), (0, 1))
     with uop.options(device="interp"):

@@ -1,5 +1,7 @@
 """Objects with mutable state under `jit`: guards, run-time numbers, and state made in a trace."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -147,3 +149,14 @@ def test_a_fault_in_a_repeated_step_marks_what_it_wrote():
     for spoilt in (step(uop.asarray([3])), *weights):
         with pytest.raises(IndexError, match=r"test_watching\.py"):
             spoilt.numpy()
+
+
+def test_another_thread_never_sees_half_of_a_repeated_step():
+    state = uop.asarray(np.zeros(1 << 16, np.float32))
+    step = uop.jit(lambda: state.__iadd__(1))
+    step()
+    with ThreadPoolExecutor(1) as pool:
+        spreads = pool.submit(lambda: {np.ptp(state.numpy()) for _ in range(300)})
+        for _ in range(300):
+            step()
+    assert (spreads.result(), state[0].item()) == ({0}, 301)

@@ -76,9 +76,10 @@ def _note_assignment(owner: object, name: str, value: Any) -> None:
 
 
 def _rebound(what: str) -> TraceError:
+    tracer = trace.transform if (trace := ACTIVE.get()) else "jit"
     return TraceError(
-        f"{what} was bound to another tensor while jit traced, which a replay would not do again. "
-        "Write into the old tensor (state[...] = value), or return the new one."
+        f"{what} was bound to another tensor while {tracer} traced, which only records what is "
+        "done to tensors. Write into the old one (state[...] = value), or return the new one."
     )
 
 
