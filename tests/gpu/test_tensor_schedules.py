@@ -154,6 +154,14 @@ def test_attention_needs_no_memory_that_grows_with_the_keys():
     assert recorded.scratch_bytes() == 0
 
 
+def test_thin_products_with_no_softmax_between_them_are_each_tiled():
+    inputs = factors((40, 8), (8, 24), (24, 12))
+    with on_grid("cpu", SMALL) as recorded:
+        Case(lambda x, a, b: abs(x @ a) @ b, inputs).check()
+    assert len(recorded.kernels) == 2
+    assert len(recorded.nodes(Ops.MULADD)) > 8  # A sum that is not tiled has just one.
+
+
 def test_dropout_in_fused_attention_drops_what_the_plain_formula_drops():
     def dropped():
         uop.random.seed(0)

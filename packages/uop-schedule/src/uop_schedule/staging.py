@@ -141,11 +141,15 @@ class Staging:
 def _thin_only_under_softmax(cost: Mapping[UOp, Cost]) -> dict[UOp, Cost]:
     """A grid can tile rows of a thin contraction only if they are scores, which have a peak."""
     scores = {node.src[0] for node in cost if node.op is Ops.REDUCE and node.arg.op is Ops.MAX}
+    for node in reversed(list(cost)):
+        if node in scores and node.op is not Ops.REDUCE and cost[node].finishes is not None:
+            scores.update(costs.operands_of(node))
     kept: dict[UOp, Cost] = {}
     for node, own in cost.items():
-        is_scores = node in scores and own.finishes is not None
-        follows = any(kept[operand].follows_thin for operand in costs.operands_of(node))
-        stays = is_scores or (follows and costs.contraction_of(node) is None)
+        if costs.contraction_of(node) is not None:
+            stays = node in scores
+        else:
+            stays = any(kept[operand].follows_thin for operand in costs.operands_of(node))
         kept[node] = own._replace(follows_thin=own.follows_thin and stays)
     return kept
 
