@@ -85,6 +85,12 @@ def test_launches_are_timed_by_events():
     assert [launch.time for launch in profile.launches] == [0.001]  # As the emulator counts.
 
 
+def test_every_lane_joins_the_shuffles_of_a_reduction_of_bools():
+    array = counting(4, 300) % 401 == 0
+    x = uop.asarray(array)
+    assert (x.any(axis=1) & ~x.all(axis=1)).tolist() == array.any(axis=1).tolist()
+
+
 def test_scalars_of_every_width_reach_a_kernel():
     @uop.kernel
     def gather(out, a: uop.int8, b: uop.float64, c: bool, d: uop.float16, e: int, f: uop.uint16):
@@ -171,6 +177,15 @@ class TestLifetimes:
         (thread := threading.Thread(target=device.pool.empty)).start()
         thread.join()
         assert address not in machine.gpus[0].allocations
+
+    def test_memory_in_a_cycle_of_garbage_is_pooled_and_not_freed(self, device, machine):
+        cycle = [device.allocate(54_321)]
+        cycle.append(cycle)
+        address = cycle[0].address
+        del cycle
+        gc.collect()
+        assert device.allocate(54_321).address == address
+        assert address in machine.gpus[0].allocations
 
     def test_another_librarys_context_stays_current(self, machine):
         machine.stack.append(machine.gpus[1])

@@ -156,8 +156,8 @@ class _Warps:
 
     def _register_position(self, access: UOp) -> UOp:
         """A warp's `n` elements become `n // 32` for each of its threads."""
-        size, position = memory_of(access.src[0]).src[0].value // self._count, access.src[1]
-        tile = tile_of(position, _COLUMNS)
+        size: int = memory_of(access.src[0]).src[0].value // self._count
+        tile = tile_of(access.src[1], _COLUMNS)
         if tile is None or tile[1:] != (_COLUMNS, 1) or size % _LANES:
             raise _unfit(f"an access to registers that is not to {_LANES} neighbours")
         within = simplify(tile.start % size // WARP)
