@@ -115,3 +115,10 @@ def bench_loops(session: nox.Session) -> None:
     """Measure kernels beside Numba and Taichi. Arguments after -- go to benchmarks/loops.py."""
     _install(session, "bench-loops")
     session.run("python", "benchmarks/loops.py", *session.posargs)
+
+
+@nox.session(default=False)
+def bench_training(session: nox.Session) -> None:
+    """Measure training steps beside PyTorch. Arguments after -- go to benchmarks/training.py."""
+    _install(session, "models")
+    session.run("python", "benchmarks/training.py", *session.posargs)

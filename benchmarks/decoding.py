@@ -5,7 +5,6 @@ Both are timed from the first token to the last, so neither pays for reading the
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import statistics
 import subprocess
@@ -13,15 +12,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
+from from_examples import EXAMPLES, import_example
 from timing import PAUSE
 from transformers import GPT2LMHeadModel
 from transformers.generation.streamers import BaseStreamer
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "gpt2.py"
 PROMPT = "The meaning of life is"
 TOKENS = 50
 SPEED_TARGET = MEMORY_TARGET = 1.5
@@ -81,17 +79,9 @@ def _from_transformers(model: Any, prompt: list[int]) -> Arrivals:
     return arrivals
 
 
-def _import_example() -> Any:
-    spec = importlib.util.spec_from_file_location("gpt2", EXAMPLE)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 def _peak_bytes() -> int:
     """Of the example in a fresh process, which compiles everything."""
-    example = [sys.executable, str(EXAMPLE), PROMPT, "--tokens", str(TOKENS)]
+    example = [sys.executable, str(EXAMPLES / "gpt2.py"), PROMPT, "--tokens", str(TOKENS)]
     with tempfile.TemporaryDirectory() as cache:
         printed = subprocess.check_output(
             [sys.executable, "-c", _PRINT_PEAK, *example],
@@ -105,7 +95,7 @@ def _verdict(is_met: bool) -> str:
 
 
 def decoding_report(rounds: int) -> list[str]:
-    gpt2 = _import_example()
+    gpt2 = import_example("gpt2")
     folder = gpt2.find_model()
     peak = _peak_bytes()
     prompt = gpt2.load_tokenizer(folder).encode(PROMPT).ids

@@ -7,10 +7,8 @@ only to measure, so that tests can compile the workloads without it.
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import json
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,13 +16,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from from_examples import import_example
 
 import uop
 import uop.nn.functional as F
 from uop.dtypes import DType
 from uop.plugins.registry import get_device
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "gpt2.py"
 BANDWIDTH_TARGET, MATMUL_TARGET = 0.85, 0.6
 PROMPT = [1, 2, 3, 4, 5]
 Function = Callable[..., Any]
@@ -77,14 +75,6 @@ def streaming(sizes: Sizes) -> list[Workload]:
 def matmul(sizes: Sizes) -> Workload:
     shapes = ((sizes.matrix, sizes.matrix),) * 2
     return Workload("matmul", shapes, lambda a, b: a @ b, lambda _, a, b: a @ b, uop.bfloat16)
-
-
-def load_gpt2() -> Any:
-    spec = importlib.util.spec_from_file_location("gpt2", EXAMPLE)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def weight_shapes(model: dict[str, int]) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -162,7 +152,7 @@ class Bench:
             arrays[name] = is_gain + 0.05 * self.random.standard_normal(shape, np.float32)
         with tempfile.TemporaryDirectory() as folder:
             write_model(Path(folder), sizes.model, {k: uop.asarray(x) for k, x in arrays.items()})
-            model = load_gpt2().GPT2(Path(folder))
+            model = import_example("gpt2").GPT2(Path(folder))
         weights = {name: self.torch.from_numpy(x).to(self.peer) for name, x in arrays.items()}
         contenders = (
             lambda: list(model.generate(PROMPT, sizes.tokens)),

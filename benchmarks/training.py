@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from from_examples import EXAMPLES
 from timing import median_seconds
 
-NETWORKS = Path(__file__).resolve().parents[1] / "examples" / "networks.py"
 LIBRARIES = ("uop", "torch")
 MODELS = {"cnn": "CNN, 128 pictures", "transformer": "transformer, 16 x 128 tokens"}
 STEPS = 10
@@ -28,7 +28,7 @@ class Trainer:
     def __init__(self, library: str, name: str) -> None:
         self.library = module = importlib.import_module(library)
         networks: dict[str, Any] = {"__name__": "networks"}
-        exec(NETWORKS.read_text().replace("uop", library), networks)
+        exec((EXAMPLES / "networks.py").read_text().replace("uop", library), networks)
         rng = np.random.default_rng(0)
         if name == "cnn":
             self.model = networks["convolutional_network"]()

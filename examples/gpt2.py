@@ -7,7 +7,6 @@ cache's filled length is a symbol, so nothing compiles after the second token.
 from __future__ import annotations
 
 import argparse
-import json
 import math
 import sys
 import time
@@ -15,20 +14,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hub import InputError, find_folder, load_tokenizer, print_tokens, read_config
+
 import uop
 import uop.nn.functional as F
 from uop import Tensor
 
 DEFAULT_MODEL = "openai-community/gpt2"
 FILES = ("config.json", "model.safetensors", "tokenizer.json")
-INSTALL_HINT = 'In a checkout of uop, run: pip install ".[examples]"'
+IMPLEMENTED = {
+    "activation_function": "gelu_new",
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
 PROJECTIONS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
 CACHE_BLOCK = 64
 """A cache holds a multiple of this many positions, so that similar runs share a trace."""
-
-
-class InputError(ValueError):
-    """A prompt, a setting or a model that cannot be used."""
 
 
 class Config(NamedTuple):
@@ -52,7 +54,7 @@ class LayerCache(NamedTuple):
 
 class GPT2:
     def __init__(self, folder: Path) -> None:
-        self.config = _read_config(folder / "config.json")
+        self.config = read_config(folder / "config.json", Config, "GPT-2", IMPLEMENTED)
         self.weights = _read_weights(folder / "model.safetensors", self.config)
         self.step = uop.jit(self._step, static="temperature")
 
@@ -131,24 +133,6 @@ class GPT2:
             yield tokens.item()
 
 
-def _read_config(path: Path) -> Config:
-    try:
-        fields = json.loads(path.read_bytes())
-        config = Config(*(fields[name] for name in Config._fields))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not the configuration of a GPT-2 ({error!r})") from None
-    implemented = {
-        "activation_function": "gelu_new",
-        "scale_attn_weights": True,
-        "scale_attn_by_inverse_layer_idx": False,
-        "tie_word_embeddings": True,
-    }
-    for name, value in implemented.items():
-        if fields.get(name, value) != value:
-            raise InputError(f"{path} sets {name} to {fields[name]!r}, but GPT-2 has {value!r}")
-    return config
-
-
 def _read_weights(path: Path, config: Config) -> dict[str, Tensor]:
     """In float32. A linear layer is `(out, in)`, so that each of its outputs reads one row."""
     layers = [f"h.{number}" for number in range(config.n_layer)]
@@ -171,43 +155,7 @@ def _read_weights(path: Path, config: Config) -> dict[str, Tensor]:
 
 
 def find_model(name: str = DEFAULT_MODEL) -> Path:
-    """The folder of that name, or else that model of the Hugging Face hub, fetched once."""
-    folder = Path(name).expanduser()
-    if not folder.is_dir():
-        if folder.exists() or folder.is_absolute() or name.startswith("."):
-            raise InputError(f"{name} is not a folder")
-        folder = _fetch(name)
-    if missing := [file for file in FILES if not (folder / file).is_file()]:
-        raise InputError(f"{folder} is not the folder of a model: it lacks {', '.join(missing)}")
-    return folder
-
-
-def _fetch(name: str) -> Path:
-    try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    except ImportError:
-        raise InputError(f"fetching {name} needs huggingface_hub. {INSTALL_HINT}") from None
-    try:
-        for file in FILES:
-            cached = try_to_load_from_cache(name, file)
-            path = cached if isinstance(cached, str) else hf_hub_download(name, file)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{name} is not a folder, and could not be fetched: {error}") from None
-    return Path(path).parent
-
-
-def load_tokenizer(folder: Path) -> Any:
-    try:
-        from tokenizers import Tokenizer
-    except ImportError:
-        raise InputError(f"this example needs tokenizers. {INSTALL_HINT}") from None
-    if not hasattr(Tokenizer, "encode"):
-        raise InputError(f"this example needs a release of tokenizers before 1.0. {INSTALL_HINT}")
-    path = folder / "tokenizer.json"
-    try:
-        return Tokenizer.from_buffer(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not a tokenizer: {error}") from None
+    return find_folder(name, FILES)
 
 
 def stream(model: GPT2, tokenizer: Any, prompt: str, count: int, temperature: float) -> None:
@@ -215,19 +163,16 @@ def stream(model: GPT2, tokenizer: Any, prompt: str, count: int, temperature: fl
     ids = tokenizer.encode(prompt).ids
     tokens = model.generate(ids, count, temperature)
     print(prompt, end="", flush=True)
-    pending: list[int] = []
     times = [time.perf_counter()]
-    for token in tokens:
-        times.append(time.perf_counter())
-        if token == model.config.eos_token_id:
-            break
-        pending.append(token)
-        text = tokenizer.decode(pending)
-        if not text.endswith("\N{REPLACEMENT CHARACTER}"):  # A character may span several tokens.
-            print(text, end="", flush=True)
-            pending.clear()
-    print(tokenizer.decode(pending), flush=True)
 
+    def timed() -> Iterator[int]:
+        for token in tokens:
+            times.append(time.perf_counter())
+            if token == model.config.eos_token_id:
+                break
+            yield token
+
+    print_tokens(timed(), tokenizer)
     report = f"{len(times) - 1} tokens"
     if len(times) > 3:  # The first token reads the prompt, and the second traces the step.
         rate = (len(times) - 3) / (times[-1] - times[2])

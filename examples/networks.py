@@ -1,4 +1,4 @@
-"""The networks that the training examples fit. With its two imports changed, this is PyTorch code."""
+"""The networks that the training examples fit. With its imports changed, this is PyTorch code."""
 
 from __future__ import annotations
 

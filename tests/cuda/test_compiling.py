@@ -4,6 +4,7 @@ import importlib.util
 import re
 from pathlib import Path
 
+import gpt2
 import pytest
 
 import uop
@@ -46,7 +47,7 @@ def test_a_benchmark_stays_in_registers_and_loads_16_bytes_at_once(workload, cap
 
 @each_capability
 def test_decoding_with_gpt2_stays_in_registers(capability):
-    gpt2, sizes = on_cuda.load_gpt2(), on_cuda.GPT2 | {"n_layer": 2}
+    sizes = on_cuda.GPT2 | {"n_layer": 2}
     with compiling_for(capability) as compiled:
         model = object.__new__(gpt2.GPT2)  # Its weights would take half a gigabyte in a file.
         model.config = gpt2.Config(**sizes, layer_norm_epsilon=1e-5, eos_token_id=None)

@@ -1,6 +1,5 @@
 """The GPT-2 example against transformers: the real model, and a tiny one for the edges."""
 
-import importlib.util
 import json
 import re
 import shutil
@@ -8,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gpt2
 import numpy as np
 import pytest
 import torch
@@ -18,10 +18,6 @@ import uop
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gpt2.py"
 PROMPT = "The meaning of life is"
 COUNT = 20
-
-spec = importlib.util.spec_from_file_location("gpt2", EXAMPLE)
-gpt2 = sys.modules["gpt2"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(gpt2)
 
 
 def greedy(peer, prompt, count):
