@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,18 @@ def dot(x, y):
 value, slope = uop.value_and_grad(lambda x: dot(x, x))(uop.asarray([1.0, 2.0, 3.0]))
 print(value.item(), slope.tolist())
 """
+OTHER_BACKENDS = {"uop_backend_opencl": "opencl", "uop_backend_cuda": "cuda", "uop_example_c": "c"}
+OPEN_ALONE = """
+import importlib.util, sys, uop
+from uop.plugins import registry
+
+assert not registry.failures() and importlib.util.find_spec("llvmlite") is None
+try:
+    print("opened", registry.get_device(sys.argv[1]).name)
+except uop.DeviceError as error:
+    is_broken = isinstance(error.__cause__, ImportError) and "pycuda" not in str(error)
+    print(error if is_broken or "uop has no device" in str(error) else "absent")
+"""
 
 
 def run(*command, **keywords) -> str:
@@ -48,18 +61,21 @@ class Environment:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        venv.create(folder / "venv", with_pip=True)
+        venv.create(folder / "venv")
         programs = folder / "venv" / "bin"
         (programs / "git").symlink_to(shutil.which("git"))
         self.python = programs / "python"
-        inherited = {k: v for k, v in os.environ.items() if k not in {"PYTHONPATH", "CC", "CXX"}}
+        dropped = {"PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "CC", "CXX"}
+        inherited = {k: v for k, v in os.environ.items() if k not in dropped}
         self.variables = inherited | {"PATH": str(programs), "UOP_CACHE_DIR": str(folder / "cache")}
 
     def run(self, *arguments) -> str:
         return run(self.python, *arguments, cwd=self.folder, env=self.variables)
 
     def install(self, *requirements) -> None:
-        self.run("-m", "pip", "install", *requirements)
+        """With this session's pip, and no bytecode: both take longer to set up than to use."""
+        pip = sys.executable, "-m", "pip", "--python", self.python
+        run(*pip, "install", "--no-compile", *requirements, cwd=self.folder, env=self.variables)
 
     def error_of(self, statement: str) -> str:
         return self.run("-c", f"import uop\ntry: {statement}\nexcept uop.UopError as e: print(e)")
@@ -86,7 +102,8 @@ def environment(tmp_path):
 def repository(tmp_path_factory) -> Path:
     """The sources as they are now, committed or not, in a repository of their own."""
     folder = tmp_path_factory.mktemp("repository")
-    shutil.copytree(CHECKOUT / "packages", folder / "packages")
+    for name in ("packages", "examples/plugins"):
+        shutil.copytree(CHECKOUT / name, folder / name)
     for name in ("pyproject.toml", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
     settings = ("user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false")
@@ -98,17 +115,30 @@ def repository(tmp_path_factory) -> Path:
 
 @pytest.fixture(scope="module")
 def wheels(repository, tmp_path_factory) -> dict[str, Path]:
-    """Each member's wheel, built from its source distribution."""
+    """The wheel of each member and of each example plugin, built from its source distribution."""
     folder = tmp_path_factory.mktemp("wheels")
-    for project in repository.glob("packages/*/pyproject.toml"):
-        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, project.parent)
+    build = sys.executable, "-m", "build", "--no-isolation", "--outdir", folder
+    projects = [*repository.glob("packages/*/"), *repository.glob("examples/plugins/*/")]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda project: run(*build, project), projects))
     return {wheel.name.partition("-")[0]: wheel for wheel in folder.glob("*.whl")}
 
 
-def test_the_wheels_run_a_matmul_and_a_kernel(environment, wheels):
-    environment.install(*wheels.values())
+def test_the_wheels_run_a_matmul_a_kernel_a_plugin_and_the_kit(environment, wheels):
+    environment.install(*(wheel for name, wheel in wheels.items() if name not in OTHER_BACKENDS))
     environment.assert_multiplies()
     environment.assert_differentiates_a_kernel()
+    polynomial = "import uop; print(uop.polyval([2, 1], uop.asarray([3.0])).item())"
+    assert environment.run("-c", polynomial) == "7.0\n"
+    kit = "-m", "pytest", "--pyargs", "uop_conformance.test_queues", "--device", "cpu"
+    assert "\ncpu: passed\n" in environment.run(*kit)
+
+
+@pytest.mark.parametrize("backend", OTHER_BACKENDS)
+def test_a_backend_installs_alone_and_opens_or_says_why_not(environment, wheels, backend):
+    environment.install(wheels["uop_core"], wheels["uop_codegen"], wheels[backend])
+    kind = OTHER_BACKENDS[backend]
+    assert environment.run("-c", OPEN_ALONE, kind) in (f"opened {kind}\n", "absent\n")
 
 
 def test_autodiff_needs_core_alone(environment, wheels):
@@ -146,6 +176,8 @@ def test_core_alone_has_the_ir_and_says_what_else_to_install(environment, wheels
         "import uop.nn.functional": "uop-frontend-tensor",
         "uop.kernel": "uop-frontend-kernel",
         "uop.options(device='cpu').__enter__()": "uop-backend-llvm",
+        "uop.options(device='opencl').__enter__()": "uop-backend-opencl",
+        "uop.options(device='cuda').__enter__()": "uop-backend-cuda",
         "uop.options(scheduler='fuse').__enter__()": "uop-schedule",
     }.items():
         message = environment.error_of(statement)
