@@ -114,7 +114,10 @@ def test_a_thread_loop_reduces_scalars_and_vectors_over_any_count(target):
 )
 def test_a_random_kernel_whose_threads_meet_agrees_with_interp(seed):
     graph, arrays = random_grid_kernel(seed)
-    agrees_with_interp(graph, arrays, [-1])
+    run = compiled(graph)
+    agrees_with_interp(graph, arrays, [-1], run)
+    run(arrays, [1])
+    assert arrays[2].tolist() == [7 * any(node.op is Ops.ASSERT for node in graph.toposort())]
 
 
 def test_a_failed_assertion_ends_a_loop_that_waits_for_the_thread_that_failed():

@@ -78,7 +78,14 @@ def test_native_ops_and_casts_on_edge_values(dtype):
     compare(build, pairs(dtype))
 
 
-@pytest.mark.parametrize("dtype", [dtypes.int8, dtypes.int32, dtypes.uint64], ids=str)
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        dtypes.int32,
+        *(pytest.param(x, marks=pytest.mark.slow) for x in (dtypes.int8, dtypes.uint64)),
+    ],
+    ids=str,
+)
 def test_an_operator_is_left_bare_only_where_bounds_allow(dtype):
     def build(a, b):
         lefts = {"any": a, "natural": a.maximum(0)}

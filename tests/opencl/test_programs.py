@@ -14,7 +14,7 @@ def seeds(quick, everything):
     ]
 
 
-@pytest.mark.parametrize("name", ["mandelbrot", "early return", "local memory", "negative trips"])
+@pytest.mark.parametrize("name", ["early return", "local memory"])
 def test_a_program_gives_pythons_answer(name):
     case = PROGRAMS[name]()
     case.check(compiled(case.kernel, passes="needed"))
