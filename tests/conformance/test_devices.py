@@ -39,17 +39,17 @@ def assert_passes(run, capabilities=21):
     assert excused <= {"memory", "all"}, run.output
 
 
-@pytest.mark.parametrize(
-    ("name", "target"),
-    [
-        ("cpu", ""),
-        pytest.param("opencl", "", marks=[pytest.mark.slow, needs_opencl]),
-        pytest.param("opencl", "gpu", marks=[pytest.mark.slow, needs_opencl]),
-    ],
-)
-def test_a_backend_passes(name, target, tmp_path):
+def test_cpu_passes(tmp_path):
+    env = os.environ | UNVERIFIED
+    assert_passes(run_kit(tmp_path, "uop_conformance", "--device", "cpu", env=env))
+
+
+@pytest.mark.slow
+@needs_opencl
+@pytest.mark.parametrize("target", ["", "gpu"])
+def test_opencl_passes(target, tmp_path):
     env = os.environ | UNVERIFIED | {"UOP_TARGET": target}
-    assert_passes(run_kit(tmp_path, "uop_conformance", "--device", name, env=env))
+    assert_passes(run_kit(tmp_path, "uop_conformance", "--device", "opencl", env=env))
 
 
 @needs_opencl
