@@ -87,6 +87,19 @@ def test_one_schedule_serves_every_symbolic_size(function, reference):
     assert not profile.compiles
 
 
+def test_a_symbolic_size_may_turn_out_zero():
+    def results(x, n):
+        return x[:6, :n] @ x[:n, :8], x[:n].sum(axis=0), x[:n].sum()
+
+    array, compiled = whole(12, 12), uop.jit(results)
+    with on_grid("interp", SMALL):
+        for n in (9, 0, 1):
+            for found, wanted in zip(
+                compiled(uop.asarray(array), n), results(array, n), strict=True
+            ):
+                np.testing.assert_array_equal(found.numpy(), wanted)
+
+
 def test_global_memory_is_read_and_written_in_whole_vectors():
     with on_grid("cpu", LARGE) as recorded:
         Case(F.softmax, factors((100, 1024)), softmax).check()

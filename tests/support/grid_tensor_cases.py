@@ -1,6 +1,6 @@
 """Tensor programs that between them take every path of the GPU schedule, with NumPy's answers.
 
-Inputs are small whole numbers, so sums are exact in any order. No size is a power of two by chance.
+Inputs are small whole numbers, so sums are exact in any order.
 """
 
 from collections.abc import Callable

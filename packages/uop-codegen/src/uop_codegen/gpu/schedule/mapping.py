@@ -46,6 +46,10 @@ def _points(ranges: Sequence[UOp]) -> int:
     return math.prod(map(size_of, ranges))
 
 
+def _most_points(ranges: Sequence[UOp]) -> int:
+    return int(math.prod(axis.src[0].bounds.high for axis in ranges))
+
+
 class Mapper:
     def __init__(self, draft: Draft, grid: Grid) -> None:
         self.draft, self.grid = draft, grid
@@ -203,15 +207,14 @@ class Mapper:
         if not all(map(is_free, kept)):
             return
         points = _points(kept)
-        # A symbolic length is taken to be long: a spare phase costs less than an idle device.
-        terms = math.prod(min(axis.src[0].bounds.high, 1 << 20) for axis in child.ranges)
         if kept and points >= SECTOR and _runs_down_columns(child, kept[-1]):
             blocks, least = self.groups * self.threads * 2 // points, MIN_BLOCK
         else:
             blocks, least = self.groups * 2 // points, MIN_BLOCK * self.threads
-        if blocks < 4 or terms < 4 * least:
+        # A sum that may be long is split: a spare phase costs less than an idle device.
+        if blocks < 4 or _most_points(child.ranges) < 4 * least:
             return
-        block = max(power_of_two(1.5 * terms / blocks), least)
+        block = max(power_of_two(1.5 * _points(child.ranges) / blocks), least)
         axis = cut_into_blocks(self.draft, child, block)
         if axis is not None:
             outer = ids(self.draft.nests[axis].ranges)
@@ -233,8 +236,8 @@ def is_free(axis: UOp) -> bool:
 
 
 def is_cheap(nest: Nest) -> bool:
-    most = math.prod(axis.src[0].bounds.high for axis in nest.ranges)
-    return not nest.children and most * sum(work.weight for work in nest.work) <= CHEAP_NEST
+    weight = sum(work.weight for work in nest.work)
+    return not nest.children and _most_points(nest.ranges) * weight <= CHEAP_NEST
 
 
 def _runs_down_columns(child: Nest, outer: UOp) -> bool:
