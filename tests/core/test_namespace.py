@@ -51,7 +51,7 @@ def test_the_stub_declares_the_names_that_exist():
         elif isinstance(statement, ast.ImportFrom):
             declared.update(alias.name for alias in statement.names if alias.name == alias.asname)
             starred.update(statement.module for alias in statement.names if alias.name == "*")
-    assert declared == {*CORE_NAMES, "nn"}
+    assert declared == {*CORE_NAMES, "nn", "optim"}
     assert starred == {package.module for package in NAMES.values()}
 
 

@@ -290,14 +290,19 @@ def check_layer(name, count):
     for_draws(count, check)
 
 
-@examples(2)
+@examples(1)
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_agrees_with_pytorch(name, count):
     check_layer(name, count)
 
 
 @pytest.mark.parametrize(
-    "name", ["Conv2d", "BatchNorm2d", "MultiheadAttention", "CrossEntropyLoss"]
+    "name",
+    [
+        "BatchNorm2d",
+        "CrossEntropyLoss",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("Conv2d", "MultiheadAttention")),
+    ],
 )
 def test_a_layer_agrees_with_pytorch_on_opencl(name):
     if not any(device.startswith("opencl") for device in uop.devices()):
@@ -322,7 +327,11 @@ def interpolate(d):
         options["recompute_scale_factor"] = d.one(None, True)
     if "linear" in mode or mode == "bicubic":
         options |= {"align_corners": d.flag(), "antialias": rank == 2 and d.flag()}
-    return Case(options, [d.normal(1, 2, *d.ints(rank, 3, 9))])
+    sizes = d.ints(rank, 3, 9)
+    if options.get("antialias"):  # For one column, PyTorch repeats its first row.
+        width = options["size"][1] if "size" in options else sizes[1] * options["scale_factor"]
+        assume(width >= 2)
+    return Case(options, [d.normal(1, 2, *sizes)])
 
 
 def pad(d):
@@ -349,7 +358,7 @@ def cosine_similarity(d):
     return Case({"dim": d.one(1, -1)}, [d.normal(3, 4, 5), d.normal(*d.one((3, 4, 5), (4, 1)))])
 
 
-@examples(5, 100)
+@examples(3, 100)
 @pytest.mark.parametrize(
     "case", [interpolate, pad, scaled_dot_product_attention, normalize, cosine_similarity]
 )

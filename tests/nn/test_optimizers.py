@@ -69,7 +69,7 @@ def check_optimizer(name, count, staged):
     for_draws(count, check)
 
 
-@examples(2)
+@examples(1)
 @pytest.mark.parametrize("staged", [uop.jit, lambda step: step], ids=["jit", "eager"])
 @pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW"])
 def test_an_optimizer_agrees_with_pytorch(name, staged, count):

@@ -65,7 +65,7 @@ class Adam(Rule):
             value = value * (1 - group["lr"] * decay)
         elif decay != 0:
             gradient = gradient + value * decay
-        mean = wide(state["exp_avg"]) * beta1 + gradient * (1 - beta1)
+        mean: Tensor = wide(state["exp_avg"]) * beta1 + gradient * (1 - beta1)
         square = wide(state["exp_avg_sq"]) * beta2 + gradient * gradient * (1 - beta2)
         state["exp_avg"][...], state["exp_avg_sq"][...] = mean, square
         if group["amsgrad"]:
