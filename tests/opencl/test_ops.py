@@ -170,7 +170,8 @@ def test_gated_lanes_read_zero_and_touch_nothing(dtype, lanes):
             padded = loops.store(padded, (i * 4 + way) * lanes, value)
         return *copies, padded
 
-    agrees_with_interp(kernel(6, *each(3, outputs, body)), arrays)
+    graph = kernel(6, *each(3, outputs, body))
+    agrees_with_interp(graph, arrays, run=compiled(graph, "gpu" if lanes < 8 else None))
 
 
 def test_the_last_lane_of_a_scatter_wins_and_any_nonzero_byte_is_true():

@@ -61,7 +61,8 @@ class OpenClDevice(GridDevice):
         return super().compile(kernel, options)
 
     def render(self, kernels: Sequence[UOp], description: Description) -> str:
-        return render(kernels, OpenClDialect(), description)
+        on_cpu = description.grid is not None and not description.grid.lockstep
+        return render(kernels, OpenClDialect(calls_are_cheap=on_cpu), description)
 
     def build(self, name: str, source: str, options: Options) -> bytes:
         with driver_calls(self.name):

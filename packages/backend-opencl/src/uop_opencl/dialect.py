@@ -76,6 +76,10 @@ class OpenClDialect(Dialect):
     group = "get_group_id(0)"
     groups = "get_num_groups(0)"
 
+    def __init__(self, *, calls_are_cheap: bool = False) -> None:
+        if calls_are_cheap:  # Copies of the masked tails would be most of what is compiled.
+            self.rare_qualifiers = "static __attribute__((noinline, cold))"
+
     def entry(self, name: str, threads: int) -> str:
         return f"__attribute__((reqd_work_group_size({threads}, 1, 1)))\nkernel void {name}"
 

@@ -88,8 +88,11 @@ def store(code: Code, access: Access, value: Value) -> None:
     if _has_native_mask(access):
         for part, piece in zip(_pieces(code, access), value, strict=True):
             code.line(_masked(code, part, piece).text + ";")
-    else:
-        _gated_store(code, access, value)
+        return
+    if _is_masked(access):
+        value = tuple(map(code.share, value))
+    for part in _gated_parts(code, access):
+        _write(code, part, value)
 
 
 def _gated_load(code: Code, access: Access, hint: str) -> Value:
@@ -102,24 +105,18 @@ def _gated_load(code: Code, access: Access, hint: str) -> Value:
     return value
 
 
-def _gated_store(code: Code, access: Access, value: Value) -> None:
-    array = access.array
+def _write(code: Code, access: Access, value: Value) -> None:
+    array, width = access.array, _width(code, access)
     value = tuple(code.cast(piece, in_memory(array.dtype)) for piece in value)
-    if _is_masked(access):
-        value = tuple(map(code.share, value))
-    for part in _gated_parts(code, access):
-        width = _width(code, part)
-        if width == 1:
-            for (position, gate), lane in zip(_lanes(code, part), code.scalars(value), strict=True):
-                _assign(code, array.at(position), lane, gate)
-            continue
-        for number, piece in enumerate(code.pieces(value, width)):
-            pointer = array.pointer(_offset(code, part.position[0], number * width))
-            aligned = part.multiple % width == 0
-            text = code.dialect.store_vector(
-                pointer, piece.text, piece.dtype, array.space, aligned=aligned
-            )
-            code.line(text + ";")
+    if width == 1:
+        for (position, gate), lane in zip(_lanes(code, access), code.scalars(value), strict=True):
+            _assign(code, array.at(position), lane, gate)
+        return
+    aligned = access.multiple % width == 0
+    for number, x in enumerate(code.pieces(value, width)):
+        pointer = array.pointer(_offset(code, access.position[0], number * width))
+        text = code.dialect.store_vector(pointer, x.text, x.dtype, array.space, aligned=aligned)
+        code.line(text + ";")
 
 
 def _has_native_mask(access: Access) -> bool:
@@ -135,23 +132,42 @@ def _pieces(code: Code, access: Access) -> Iterator[Access]:
 
 def _masked(code: Code, access: Access, stored: Expr | None = None) -> Expr:
     """A call that loads or stores one masked piece, which would take many lines in its place."""
-    array, (mask,) = access.array, access.gate
-    dtype = in_c(array.dtype).vec(access.lanes)
-    start = code.literal(0, dtypes.int32)
-    inner = Access(array._replace(name="p"), (start,), (Expr("mask", mask.dtype),), access.lanes, 1)
+    array, (mask,), lanes = access.array, access.gate, access.lanes
+    dtype = in_c(array.dtype).vec(lanes)
+    start, value = (code.literal(0, dtypes.int32),), (Expr("x", dtype),)
+    inner = Access(array._replace(name="p"), start, (Expr("mask", mask.dtype),), lanes, 1)
+    whole = inner._replace(gate=(code.literal(True, dtypes.bool_),))
     pointer = code.pointer_type(in_memory(array.dtype), array.space, "" if stored else "const")
     parameters = [f"{pointer} p", f"{code.type(mask.dtype)} mask"]
     arguments = [array.pointer(access.position[0]), mask.text]
-    name = f"masked_{array.space.name.lower()}_{array.dtype}x{access.lanes}"
-    if stored is None:
-        name = f"load_{name}"
-        code.define(name, parameters, lambda body: _gated_load(body, inner, "v")[0])
-    else:
-        name, value = f"store_{name}", (Expr("x", dtype),)
+    if stored:
         parameters.append(f"{code.type(dtype)} x")
-        code.define(name, parameters, lambda body: _gated_store(body, inner, value))
         arguments.append(stored.text)
-    return opaque(f"{name}({', '.join(arguments)})", dtype)
+    verb = "store" if stored else "load"
+    kind = f"{array.space.name.lower()}_{array.dtype}x{lanes}"
+
+    def touch(body: Code, part: Access) -> Expr | None:
+        if stored is None:
+            return _read(body, part)[0]
+        _write(body, part, value)
+        return None
+
+    def choose(body: Code) -> Expr | None:
+        is_full = _all_lanes(body, inner.gate)
+        call = f"{verb}_lanes_{kind}(p, mask{', x' if stored else ''})"
+        if stored is None:
+            body.line(f"if (!({is_full})) return {call};")
+        else:
+            body.line(f"if (!({is_full})) {{ {call}; return; }}")
+        return touch(body, whole)
+
+    # A private array stays in registers only if its address goes to no call.
+    is_rare = array.space is not Space.REGISTER
+    code.define(
+        f"{verb}_lanes_{kind}", parameters, lambda body: touch(body, inner), is_rare=is_rare
+    )
+    code.define(f"{verb}_masked_{kind}", parameters, choose)
+    return opaque(f"{verb}_masked_{kind}({', '.join(arguments)})", dtype)
 
 
 def _assign(code: Code, element: Expr, x: Expr, gate: Expr) -> None:

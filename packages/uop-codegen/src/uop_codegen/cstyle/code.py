@@ -79,14 +79,20 @@ class Code:
         return opaque(f"{name}({', '.join(x.text for x in operands)})", dtype)
 
     def define(
-        self, name: str, parameters: Sequence[str], body: Callable[[Code], Expr | None]
+        self,
+        name: str,
+        parameters: Sequence[str],
+        body: Callable[[Code], Expr | None],
+        *,
+        is_rare: bool = False,
     ) -> None:
         if name not in self.helpers:
             code = Code(self.dialect, self.helpers)
             if (result := body(code)) is not None:
                 code.line(f"return {result.text};")
             returned = "void" if result is None else self.type(result.dtype)
-            header = f"{self.dialect.helper_qualifiers} {returned} {name}"
+            qualifiers = self.dialect.rare_qualifiers if is_rare else None
+            header = f"{qualifiers or self.dialect.helper_qualifiers} {returned} {name}"
             self.helpers[name] = code.function(f"{header}({', '.join(parameters)})")
 
     def function(self, header: str) -> str:

@@ -30,6 +30,8 @@ class Dialect(ABC):
     long_suffix: str = "L"
     """Ends a 64-bit literal."""
     helper_qualifiers: str = "static inline"
+    rare_qualifiers: str | None = None
+    """Those of a long helper that is seldom called, if they differ."""
     pointer_qualifiers: Mapping[Space, str] = {}
     """What a pointer's type starts with, for each space that needs it."""
     local_qualifier: str
