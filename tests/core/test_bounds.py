@@ -54,3 +54,8 @@ def test_bounds_are_as_tight_as_expected(node, bounds):
 
 def test_padding_adds_zero_to_the_bounds():
     assert tensors.pad(tensors.iota(5) + 1, [1], [7]).bounds.low <= 0
+
+
+def test_a_choice_of_the_lesser_or_the_greater_is_as_tight_as_min_and_max():
+    assert (r < s).where(r, s).bounds == (-3, 5)
+    assert (r < s).where(s, r).bounds == (0, 7)

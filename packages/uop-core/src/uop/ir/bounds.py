@@ -59,6 +59,8 @@ def _span(node: UOp) -> Span:
         return 0, max(node.src[0].bounds.high - 1, 0)
     if op in _MOVES:
         return node.src[0].bounds
+    if op is Ops.WHERE and node.dtype.is_integer and (extreme := _extreme_of(*node.src)):
+        return _SHARED_RULES[extreme](node.src[1].bounds, node.src[2].bounds)
     if op is Ops.WHERE or op is Ops.VECTOR:
         choices = [source.bounds for source in node.src[op is Ops.WHERE :]]
         return min(low for low, _ in choices), max(high for _, high in choices)
@@ -68,6 +70,13 @@ def _span(node: UOp) -> Span:
         return None
     rule = (_FLOAT_RULES if node.src[0].dtype.is_float else _INTEGER_RULES).get(op)
     return rule(*[source.bounds for source in node.src]) if rule else None
+
+
+def _extreme_of(condition: UOp, yes: UOp, no: UOp) -> Ops | None:
+    """`MIN` or `MAX`, for a choice that is one of them decomposed."""
+    if condition.op is not Ops.LT:
+        return None
+    return {(yes, no): Ops.MIN, (no, yes): Ops.MAX}.get((condition.src[0], condition.src[1]))
 
 
 def _cast(node: UOp) -> Span:
