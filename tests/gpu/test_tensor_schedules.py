@@ -100,6 +100,12 @@ def test_a_symbolic_size_may_turn_out_zero():
                 np.testing.assert_array_equal(found.numpy(), wanted)
 
 
+def test_a_group_stays_within_the_limit_when_its_size_is_decomposed():
+    with on_grid("interp", SMALL) as recorded, uop.options(decompose=True):
+        PLAIN["map with a tail"].check()
+    assert recorded.sizes(AxisKind.THREAD) == [SMALL["grid"].threads]
+
+
 def test_global_memory_is_read_and_written_in_whole_vectors():
     with on_grid("cpu", LARGE) as recorded:
         Case(F.softmax, factors((100, 1024)), softmax).check()

@@ -29,7 +29,7 @@ LARGE = {
 
 
 class Recorder:
-    """Keeps each kernel as it is once its loops are built, and checks it against the device."""
+    """Keeps each kernel as it is once its loops are built, and checks that its last form fits."""
 
     def __init__(self, description):
         self.description, self.kernels = description, []
@@ -38,6 +38,7 @@ class Recorder:
     def uop_after_pass(self, name, stage, graph):
         if name == "mark_scheduled":
             self.kernels.append(graph)
+        elif name == "late_rewrites":
             grid = self.description.grid
             assert max(sizes_of(graph, AxisKind.THREAD), default=1) <= grid.threads
             assert (

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from uop import dtypes
-from uop.ir import Math, Ops, PatternMatcher, UOp, UPat, graph_rewrite
+from uop.ir import AxisKind, Math, Ops, PatternMatcher, UOp, UPat, graph_rewrite, transform
 from uop.ir.node import users_of
 from uop_codegen.decompose import division, floats, integers
 from uop_codegen.decompose.sweep import lacks
@@ -40,7 +40,25 @@ class _Context:
 
 def late_rewrites(graph: UOp, context: PassContext) -> UOp:
     rewritten = graph_rewrite(graph, rules, _Context(graph, context), top_down=True)
+    if context.device.grid is not None:
+        rewritten = _limit_threads(graph, rewritten)
     return order_broken_reductions(rewritten)
+
+
+def _limit_threads(before: UOp, after: UOp) -> UOp:
+    """The bound of a `THREAD` loop's size is the size of a work-group, so none may be lost."""
+    limits = {
+        node.arg: node.src[0].bounds.high
+        for node in before.toposort()
+        if node.op is Ops.RANGE and node.arg.kind is AxisKind.THREAD
+    }
+
+    def limit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
+        if node.op is not Ops.RANGE or src[0].bounds.high <= limits.get(node.arg, math.inf):
+            return None
+        return node.replace(src=(src[0].minimum(limits[node.arg]),))
+
+    return transform(after, limit)
 
 
 rules = PatternMatcher()
