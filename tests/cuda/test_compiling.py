@@ -1,7 +1,8 @@
 """What NVRTC makes of uop's kernels, with no driver: the benchmarks at full size, and failures."""
 
-import importlib.util
+import importlib
 import re
+import sys
 from pathlib import Path
 
 import gpt2
@@ -13,9 +14,8 @@ from support.manuals import CHECKOUT
 from uop.errors import CompileError
 from uop_cuda import nvrtc
 
-spec = importlib.util.spec_from_file_location("on_cuda", CHECKOUT / "benchmarks" / "on_cuda.py")
-on_cuda = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(on_cuda)
+sys.path.append(str(CHECKOUT / "benchmarks"))
+on_cuda = importlib.import_module("on_cuda")
 
 WORKLOADS = [*on_cuda.streaming(on_cuda.FULL), on_cuda.matmul(on_cuda.FULL)]
 each_capability = pytest.mark.parametrize("capability", [80, 90])
