@@ -29,10 +29,10 @@ BACKENDS = {
 NO_TEST_RAN = 5
 
 
-def _install(session: nox.Session, group: str) -> None:
+def _install(session: nox.Session, *groups: str) -> None:
     """One command for all members, so that pip looks for none of them in a registry."""
     members = (f"--editable={member}" for member in MEMBERS)
-    session.install(*members, *nox.project.dependency_groups(PROJECT, group))
+    session.install(*members, *nox.project.dependency_groups(PROJECT, *groups))
 
 
 @nox.session
@@ -85,6 +85,13 @@ def devices(session: nox.Session, device: str) -> None:
         session.skip(f"not run: this machine has no usable {device} device")
     if status:
         session.error(f"{device} failed the conformance kit")
+
+
+@nox.session(default=False)
+def reference(session: nox.Session) -> None:
+    """Write docs/reference/ from the docstrings."""
+    _install(session)
+    session.run("python", "scripts/write_reference.py")
 
 
 @nox.session(default=False)

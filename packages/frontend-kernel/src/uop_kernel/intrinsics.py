@@ -39,26 +39,32 @@ def atomic_add(array: Any, index: Any, value: Any, /) -> Any:
 
 
 def atomic_sub(array: Any, index: Any, value: Any, /) -> Any:
+    """`array[index] -= value` as one step."""
     return _update(np.subtract, array, index, value)
 
 
 def atomic_min(array: Any, index: Any, value: Any, /) -> Any:
+    """Keep the smaller of `array[index]` and `value`, as one step."""
     return _update(np.minimum, array, index, value)
 
 
 def atomic_max(array: Any, index: Any, value: Any, /) -> Any:
+    """Keep the larger of `array[index]` and `value`, as one step."""
     return _update(np.maximum, array, index, value)
 
 
 def atomic_and(array: Any, index: Any, value: Any, /) -> Any:
+    """`array[index] &= value` as one step."""
     return _update(np.bitwise_and, array, index, value)
 
 
 def atomic_or(array: Any, index: Any, value: Any, /) -> Any:
+    """`array[index] |= value` as one step."""
     return _update(np.bitwise_or, array, index, value)
 
 
 def atomic_xor(array: Any, index: Any, value: Any, /) -> Any:
+    """`array[index] ^= value` as one step."""
     return _update(np.bitwise_xor, array, index, value)
 
 

@@ -92,12 +92,15 @@ class __array_namespace_info__:  # noqa: N801
     """What this implementation of the Array API has."""
 
     def capabilities(self) -> dict[str, bool | int]:
+        """Which of the standard's optional features there are."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
     def default_device(self) -> str:
+        """Where a tensor is made if no device is named."""
         return get_device(None).name
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, Any]:
+        """The dtype of each kind that a tensor gets if none is named."""
         get_device(device)
         return {
             "real floating": dtypes.float32,
@@ -107,6 +110,7 @@ class __array_namespace_info__:  # noqa: N801
         }
 
     def devices(self) -> tuple[str, ...]:
+        """`uop.devices()`, as a tuple."""
         return tuple(devices())
 
     def dtypes(self, *, device: str | None = None, kind: object = None) -> dict[str, DType]:

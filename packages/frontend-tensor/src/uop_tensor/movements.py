@@ -35,9 +35,11 @@ class Movements(Reductions, Gradients):
         return self._map(tensors.reshape, new)
 
     def flatten(self) -> Self:
+        """A copy with one axis."""
         return self._map(tensors.flatten)
 
     def squeeze(self, axis: Axes = None) -> Self:
+        """A view without the given axes of size 1, or without all such axes."""
         return self._moved(views.squeezed(self._dims, axis))
 
     def transpose(self, *axes: ShapeLike) -> Self:
@@ -52,12 +54,14 @@ class Movements(Reductions, Gradients):
         return self._moved(views.permuted(self._dims, order, "transpose"))
 
     def swapaxes(self, axis1: int, axis2: int) -> Self:
+        """A view with two axes exchanged."""
         a, b = (shapes.parse_axis(axis, self._dims, "swapaxes") for axis in (axis1, axis2))
         order = [{a: b, b: a}.get(axis, axis) for axis in range(len(self._dims))]
         return self._moved(views.permuted(self._dims, order, "swapaxes"))
 
     @property
     def T(self) -> Self:  # noqa: N802
+        """The transposed view of a tensor that has at most two axes."""
         if len(self._dims) > 2:
             raise ShapeError(
                 f".T is for matrices, not the shape {shown(self._dims)}. "
@@ -67,6 +71,7 @@ class Movements(Reductions, Gradients):
 
     @property
     def mT(self) -> Self:  # noqa: N802
+        """A view with the last two axes exchanged."""
         if len(self._dims) < 2:
             raise ShapeError(f".mT needs at least two axes, not the shape {shown(self._dims)}")
         return self.swapaxes(-1, -2)

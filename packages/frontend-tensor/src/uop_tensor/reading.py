@@ -61,9 +61,11 @@ class Reading:
         self._cell.stored(f"{name} gives a shape that depends on data, so it")
 
     def item(self) -> Any:
+        """The one element, as a Python number."""
         return self._element("item()")
 
     def tolist(self) -> Any:
+        """The value, as nested lists of Python numbers."""
         return self._read("tolist()").tolist()
 
     def __bool__(self) -> bool:

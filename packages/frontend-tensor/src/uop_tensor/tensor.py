@@ -54,22 +54,27 @@ class Tensor(Operators, Movements, NumpyMethods):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._cell.version.dtype
 
     @property
     def device(self) -> str:
+        """The name of its device, such as `"cpu"`."""
         return self._cell.device
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return shapes.numbers(self._dims)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._dims)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return shapes.count(self._dims)
 
     def __len__(self) -> int:
@@ -120,10 +125,12 @@ class Tensor(Operators, Movements, NumpyMethods):
     # Conversions.
 
     def astype(self, dtype: object, *, copy: bool = True) -> Tensor:
+        """`uop.astype` of this tensor."""
         target = dtypes.as_dtype(dtype)
         return self._map(UOp.cast, target) if copy or target is not self.dtype else self
 
     def copy(self) -> Tensor:
+        """The same value, which later writes do not share. Gradients pass through it."""
         return self._map(lambda x: x)
 
     __copy__ = copy

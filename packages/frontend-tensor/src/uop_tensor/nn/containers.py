@@ -81,15 +81,18 @@ class _List(_Container, MutableSequence[T]):
         self._replace(items)
 
     def insert(self, index: int, value: T) -> None:
+        """Put an item before `index`, and number the items again."""
         self[index:index] = [value]
 
     def append(self, value: T) -> Self:  # type: ignore[override]
+        """Add an item at the end."""
         if str(len(self)) in self._items():  # As in a slice, which keeps its names.
             self._replace(list(self))
         setattr(self, str(len(self)), self._checked(value))
         return self
 
     def extend(self, values: Iterable[T]) -> Self:  # type: ignore[override]
+        """Add several items at the end."""
         for value in [self._checked(value) for value in values]:
             self.append(value)
         return self

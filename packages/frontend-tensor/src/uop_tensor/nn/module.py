@@ -60,6 +60,7 @@ class Module(Watched):
     else:
 
         def forward(self, *args, **kwargs):
+            """What a call of the module computes."""
             raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -88,6 +89,7 @@ class Module(Watched):
         setattr(self, name, value)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Assign a parameter to the attribute `name`."""
         self._register(name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -96,6 +98,7 @@ class Module(Watched):
         self._persistence[name] = persistent
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Assign a module to the attribute `name`."""
         self._register(name, module, Module)
 
     register_module = add_module
@@ -120,9 +123,11 @@ class Module(Watched):
         }
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """`children`, each with its name."""
         return _distinct(self._modules.items())
 
     def children(self) -> Iterator[Module]:
+        """The modules that are its attributes, each once."""
         return (child for _, child in self.named_children())
 
     def named_modules(
@@ -141,6 +146,7 @@ class Module(Watched):
                 pending.append((_joined(path, name), child, (*above, id(module))))
 
     def modules(self) -> Iterator[Module]:
+        """`named_modules`, without the names."""
         return (module for _, module in self.named_modules())
 
     def _named(
@@ -154,18 +160,21 @@ class Module(Watched):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """`parameters`, each with its dotted path."""
         return _distinct(self._named(lambda m: m._parameters, prefix, recurse), remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        """Each once, however many modules share it."""
+        """The parameters of this module and of all below it, each once."""
         return (value for _, value in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """`buffers`, each with its dotted path."""
         return _distinct(self._named(lambda m: m._buffers, prefix, recurse), remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The tensors that `register_buffer` took, each once."""
         return (value for _, value in self.named_buffers(recurse=recurse))
 
     def _at(self, path: str, kind: type[T]) -> T:
@@ -177,12 +186,15 @@ class Module(Watched):
         return found
 
     def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
         return self._at(target, Module)
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
         return self._at(target, Parameter)
 
     def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
         return self._at(target, Tensor)
 
     # Changes to the whole tree.
@@ -204,14 +216,17 @@ class Module(Watched):
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Let every parameter be learnt, or freeze them all."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients, before the next `backward` adds to them."""
         zero_gradients(self.parameters(), set_to_none)
 
     def to(self, device: object = None, dtype: object = None) -> Self:
@@ -223,21 +238,27 @@ class Module(Watched):
         return self
 
     def cpu(self) -> Self:
+        """`to("cpu")`."""
         return self.to("cpu")
 
     def cuda(self, device: int | None = None) -> Self:
+        """`to("cuda")`, or to the GPU of that number."""
         return self.to("cuda" if device is None else f"cuda:{device}")
 
     def float(self) -> Self:
+        """`to(uop.float32)`."""
         return self.to(dtypes.float32)
 
     def double(self) -> Self:
+        """`to(uop.float64)`."""
         return self.to(dtypes.float64)
 
     def half(self) -> Self:
+        """`to(uop.float16)`."""
         return self.to(dtypes.float16)
 
     def bfloat16(self) -> Self:
+        """`to(uop.bfloat16)`."""
         return self.to(dtypes.bfloat16)
 
     # State.

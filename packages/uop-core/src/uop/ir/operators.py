@@ -104,15 +104,19 @@ class Operators:
         return self.apply(Ops.LE, other, self)
 
     def eq(self, other: Any) -> Self:
+        """Whether each element equals `other`'s."""
         return self.apply(Ops.EQ, self, other)
 
     def ne(self, other: Any) -> Self:
+        """Whether each element differs from `other`'s."""
         return self.apply(Ops.NE, self, other)
 
     def maximum(self, other: Any) -> Self:
+        """The larger of each pair of elements."""
         return self.apply(Ops.MAX, self, other)
 
     def minimum(self, other: Any) -> Self:
+        """The smaller of each pair of elements."""
         return self.apply(Ops.MIN, self, other)
 
     def __neg__(self) -> Self:

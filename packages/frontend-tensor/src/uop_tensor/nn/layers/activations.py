@@ -209,6 +209,7 @@ class PReLU(Layer):
         self.weight = new_parameter(num_parameters, device, dtype, float(init))
 
     def reset_parameters(self) -> None:
+        """Give the parameters their initial values again."""
         initial.constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:

@@ -41,6 +41,7 @@ class _Filters(Layer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the parameters again."""
         reset_affine_map(self.weight, self.bias)
 
     def _reach(self, axis: int) -> int:

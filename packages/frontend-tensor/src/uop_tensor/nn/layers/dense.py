@@ -44,6 +44,7 @@ class Linear(Layer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the parameters again."""
         reset_affine_map(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -72,6 +73,7 @@ class Embedding(Layer):
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
     ) -> Self:
+        """A layer whose weight is a copy of `embeddings`. With `freeze`, it is not learnt."""
         weight = Parameter(embeddings, requires_grad=not freeze)
         if weight.ndim != 2:
             raise ShapeError(f"embeddings are a matrix (rows, features), not {weight.shape}")
@@ -80,6 +82,7 @@ class Embedding(Layer):
         return layer
 
     def reset_parameters(self) -> None:
+        """Draw the parameters again."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             init.zeros_(self.weight[self.padding_idx])

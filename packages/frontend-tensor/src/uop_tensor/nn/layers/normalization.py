@@ -24,6 +24,7 @@ class _Norm(Layer):
         self.bias = new_parameter(shape, device, dtype) if weight and bias else None
 
     def reset_parameters(self) -> None:
+        """Return to the initial state."""
         for parameter, value in ((self.weight, 1), (self.bias, 0)):
             if parameter is not None:
                 init.constant_(parameter, value)
@@ -126,12 +127,14 @@ class _ChannelNorm(_Norm):
             self.register_buffer(name, start if track_running_stats else None)
 
     def reset_running_stats(self) -> None:
+        """Forget the running mean and variance, and the count of batches."""
         starts = ((self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0))
         for buffer, value in starts:
             if buffer is not None:
                 init.constant_(buffer, value)
 
     def reset_parameters(self) -> None:
+        """Return to the initial state."""
         super().reset_parameters()
         self.reset_running_stats()
 
