@@ -59,8 +59,9 @@ def read_config(path: Path, kind: type[Config], model: str, fixed: Mapping[str, 
     """The fields of a named tuple, from JSON. `fixed` has the only values that are implemented."""
     try:
         fields = json.loads(path.read_bytes())
+        fields |= fields.get("rope_parameters") or {}  # Newer files keep these apart.
         config = kind(*(fields[name] for name in kind.__annotations__))
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not the configuration of a {model} ({error!r})") from None
     for name, value in fixed.items():
         if fields.get(name, value) != value:

@@ -6,6 +6,7 @@ its region is masked.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,7 +32,8 @@ class Adaptive(NamedTuple):
         return -(-(window + 1) * self.size // self.windows)
 
 
-Cuts = Sequence[Slide] | Sequence[Adaptive]
+Cuts = Sequence[Slide | Adaptive]
+"""One for each axis, all of one kind."""
 
 
 def tap_axes(regions: UOp) -> tuple[int, ...]:
@@ -55,10 +57,7 @@ def _coordinates(cuts: Cuts, margins: Sequence[int]) -> tuple[list[UOp], UOp | N
             if cut.before > margin or cut.reach - cut.before > cut.size + margin:
                 tests.append((index >= -margin) & (index < cut.size + margin))
         indices.append(index)
-    inside = tests[0] if tests else None
-    for test in tests[1:]:
-        inside = test & inside
-    return indices, inside
+    return indices, functools.reduce(UOp.__and__, tests) if tests else None
 
 
 def _places(cuts: Cuts) -> tuple[UOp, UOp | None]:
