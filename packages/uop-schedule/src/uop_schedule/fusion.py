@@ -10,9 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from uop import dtypes
-from uop.ir import AxisKind, Dim, Group, Ops, UOp, simplify
+from uop.ir import AxisKind, Group, Ops, UOp, simplify
 from uop.ir.loops import TRUE, new_range
-from uop.ir.shapes import as_dims
 from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
 from uop_schedule.costs import (
@@ -21,34 +20,28 @@ from uop_schedule.costs import (
     contraction_of,
     estimate,
     operands_of,
-    reduced_into,
 )
-from uop_schedule.layouts import Order, preferred_orders
+from uop_schedule.layouts import preferred_orders
 from uop_schedule.movement import ZERO, Index, Indexer, is_within
 from uop_schedule.nests import (
     Access,
     Evaluation,
     Fusion,
     LocalStage,
-    Nest,
     Path,
     Role,
     squeezed,
 )
 from uop_schedule.prepare import Prepared, is_empty, readers_between_updates
 from uop_schedule.staging import MAX_COPIES, Staging
+from uop_schedule.writers import Writers, is_scattered, spread
 
-MAX_NEST_SIZE = 512
-"""Past this, compiling a kernel takes longer than a trip through memory could ever cost."""
 REDUCTION_ROOM = 128
 """A reduction leaves this much for its operand, which may be far too large to cut the nest at."""
-MAX_ROOTS = 8
-MAX_OPEN_NESTS = 256
 MAX_DIVISION_DEPTH = 4
 """Reshapes of transposes nest their divisions, and each level doubles the algebra's work."""
 MAX_VIEW_STEPS = 6
 """The same limit for a gather, whose index is not known in advance."""
-_MOST_OPERANDS = 3
 
 
 def fuse_graph(prepared: Prepared, indexer: Indexer, context: PassContext) -> Fusion:
@@ -68,10 +61,11 @@ def viewed(node: UOp, stored: set[UOp]) -> list[UOp]:
 class _Fuser:
     def __init__(self, prepared: Prepared, indexer: Indexer, context: PassContext) -> None:
         self.prepared, self.indexer = prepared, indexer
-        self.device, self.multi_output = context.device, context.options.multi_output
         self.fusion = Fusion(UOp.sink(*prepared.outputs).toposort()[:-1])
         self.cost = estimate(self.fusion.nodes, prepared.stored)
         self.staging = Staging(context.device, self.cost)
+        self.writers = Writers(prepared.apart, self.staging, context)
+        self.fusion.nests = self.writers.nests
         self.orders = preferred_orders(self.fusion.nodes, prepared.stored)
         self.levels = dict.fromkeys(prepared.outputs, 0)
         """Values that are read as whole buffers, and the least level that may write each."""
@@ -79,7 +73,6 @@ class _Fuser:
         self.feeds: set[UOp] = set()
         """Values that are computed as part of a contraction's operand."""
         self.prompt = readers_between_updates(self.fusion.nodes, prepared.stored)
-        self.open_nests: dict[tuple[int, tuple[Dim, ...]], list[Nest]] = {}
         self.shared_ranges: dict[object, Path] = {}
 
     def run(self) -> Fusion:
@@ -128,11 +121,11 @@ class _Fuser:
         if node in self.feeds and self._is_read_row_major(node, accesses):
             return "a contraction reads it in another order than it is computed in"
         is_costly = self.cost[node].work > GLOBAL_STAGE and node.op not in Group.MOVEMENT
-        if is_costly and node.dtype is not dtypes.index and any(map(_is_scattered, accesses)):
+        if is_costly and node.dtype is not dtypes.index and any(map(is_scattered, accesses)):
             return "a scatter's loops run one element at a time"
         is_free = node.op in Group.MOVEMENT or node.op is Ops.IOTA
         room = REDUCTION_ROOM if node.op is Ops.REDUCE else 0
-        if not is_free and not all(self._has_room(access.nest, room) for access in accesses):
+        if not is_free and not all(self.writers.has_room(access.nest, room) for access in accesses):
             return "the kernel that uses it is full"
         return None
 
@@ -163,10 +156,6 @@ class _Fuser:
             return True
         return self.staging.blocks_tiling(node, accesses, feeds=node in self.feeds)
 
-    def _has_room(self, nest: Nest, room: int = 0) -> bool:
-        buffers = len(nest.roots) + len(nest.frontier) + _MOST_OPERANDS
-        return nest.size + room < MAX_NEST_SIZE and buffers <= self.device.max_buffers
-
     def _level(self, node: UOp, accesses: Sequence[Access]) -> int:
         return max([self.levels.get(node, 0), *(access.nest.level + 1 for access in accesses)])
 
@@ -191,68 +180,21 @@ class _Fuser:
             if not self._is_read_row_major(node, accesses):
                 self.fusion.orders[node] = order
         if node.op is Ops.SCATTER:
-            access = self._new_nest(shape, order, level, ordered=order)
+            access = self.writers.new(shape, order, level, ordered=order)
         elif node.op is Ops.SCAN:
-            access = self._new_nest(shape, order, level, ordered=node.arg.axes)
+            access = self.writers.new(shape, order, level, ordered=node.arg.axes)
         elif node in self.prompt:
-            access = self._new_nest(shape, order, level)
+            access = self.writers.new(shape, order, level)
         else:
-            joined = self._join_reader(node, order, accesses, level)
-            access = joined or self._share_nest(node, shape, order, level)
+            is_needed_first = self.levels.get(node, 0) >= level
+            readers = [] if is_needed_first else accesses
+            joined = self.writers.join_reader(node, order, readers, level)
+            access = joined or self.writers.share(node, shape, order, level)
         access.nest.roots.append(node)
         self.fusion.written[node] = access
         self.feeds.discard(node)
         self.fused.discard(node)
         self._evaluate(node, access)
-
-    def _join_reader(
-        self, node: UOp, order: Order, accesses: list[Access], level: int
-    ) -> Access | None:
-        """The access of the first nest that reads a value, if that nest can write it as well."""
-        first = [access for access in accesses if access.nest.level == level - 1]
-        if not self.multi_output or node.op is Ops.ASSIGN or len(first) != 1:
-            return None
-        nest = first[0].nest
-        is_needed_first = node in self.prepared.apart or self.levels.get(node, 0) >= level
-        if is_needed_first or _is_scattered(first[0]) or not self._has_room(nest):
-            return None
-        sizes = _sizes_in(node.shape, order)
-        if as_dims(outer.src[0] for outer in nest.ranges) != sizes:
-            return None
-        is_aligned = first[0] == Access(nest, _spread(nest.ranges, node.shape, order))
-        return first[0] if is_aligned else None
-
-    def _share_nest(self, node: UOp, shape: tuple[Dim, ...], order: Order, level: int) -> Access:
-        """A nest of this shape and level, which other values may be using already."""
-        if not self.multi_output:
-            return self._new_nest(shape, order, level)
-        reduced = reduced_into(node, self.prepared.apart)
-        nests = self.open_nests.setdefault((level, _sizes_in(shape, order)), [])
-
-        def suits(nest: Nest) -> bool:
-            is_related = not reduced.isdisjoint(nest.reduced) or not (reduced or nest.reduced)
-            return is_related and len(nest.roots) < MAX_ROOTS and self._has_room(nest)
-
-        nest = next(filter(suits, reversed(nests[-MAX_OPEN_NESTS:])), None)
-        if nest is None:
-            nests.append(nest := self._new_nest(shape, order, level).nest)
-        nest.reduced |= reduced
-        return Access(nest, _spread(nest.ranges, shape, order))
-
-    def _new_nest(
-        self, shape: tuple[Dim, ...], order: Order, level: int, ordered: Sequence[int] = ()
-    ) -> Access:
-        """Ranges over a shape, with those of the `ordered` axes innermost."""
-        axes = sorted(order, key=lambda axis: axis in ordered)
-        ranges = {
-            axis: new_range(shape[axis], AxisKind.ORDERED if axis in ordered else AxisKind.FREE)
-            for axis in axes
-            if shape[axis] != 1
-        }
-        nest = Nest(tuple(ranges.values()), level)
-        self.fusion.nests.append(nest)
-        self.staging.enclose((), nest.ranges)
-        return Access(nest, tuple(ranges.get(axis, ZERO) for axis in range(len(shape))))
 
     def _evaluate(self, node: UOp, access: Access) -> None:
         """Compute `node` at `access`, and pass the index on to its operands."""
@@ -315,20 +257,6 @@ class _Fuser:
             self.shared_ranges[key] = tuple(map(new_range, squeezed(sizes)))
             self.staging.enclose(outer, self.shared_ranges[key], role)
         ranges = self.shared_ranges[key]
-        kept, reduced = iter(access.at), iter(_spread(ranges, sizes, range(len(sizes))))
+        kept, reduced = iter(access.at), iter(spread(ranges, sizes, range(len(sizes))))
         at = tuple(next(reduced if axis in node.arg.axes else kept) for axis in range(len(shape)))
         return ranges, at
-
-
-def _is_scattered(access: Access) -> bool:
-    return access.nest.roots[0].op is Ops.SCATTER
-
-
-def _sizes_in(shape: tuple[Dim, ...], order: Order) -> tuple[Dim, ...]:
-    return squeezed(tuple(shape[axis] for axis in order))
-
-
-def _spread(ranges: Path, shape: tuple[Dim, ...], order: Sequence[int]) -> Index:
-    """The index that runs one range along each axis that is not of size 1, in the given order."""
-    along = dict(zip((axis for axis in order if shape[axis] != 1), ranges, strict=True))
-    return tuple(along.get(axis, ZERO) for axis in range(len(shape)))
