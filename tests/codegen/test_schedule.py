@@ -27,7 +27,7 @@ from uop_codegen.schedule import (
     replay,
 )
 from uop_codegen.schedule.choose import choose_schedule
-from uop_codegen.schedule.contraction import UNROLLED_TERMS
+from uop_codegen.schedule.tiles import UNROLLED_TERMS
 from uop_interp import run_kernel
 
 CONTEXT = PassContext(get_device("cpu").describe(Options()), Options())

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 
-from uop_codegen.schedule.contraction import products_in, reads_of
 from uop_codegen.schedule.draft import Draft
 from uop_codegen.schedule.nests import Nest, size_of, stride
+from uop_codegen.schedule.products import products_in, reads_of
 
 MIN_DEPTH = 4096
 BLOCK_DEPTH = 512

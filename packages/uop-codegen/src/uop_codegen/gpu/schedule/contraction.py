@@ -27,9 +27,9 @@ from uop_codegen.gpu.schedule.mapping import (
 )
 from uop_codegen.gpu.schedule.slabs import Operand, Site, padded
 from uop_codegen.gpu.schedule.tiles import MatrixTile, Multiplier, ThreadTile, Tile
-from uop_codegen.schedule.contraction import Product, products_in
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, nests_of
+from uop_codegen.schedule.products import Product, products_in
 
 THREAD_SUMS, FRAGMENT_SUMS = 256, 512
 """Bytes of sums in a thread: a quarter of its registers, or half where operands are fragments."""
