@@ -196,7 +196,7 @@ def real(x: TensorLike, /) -> Tensor:
 
 def imag(x: TensorLike, /) -> Tensor:
     """Zeros, since every dtype is real."""
-    return as_tensor(x)._map(lambda node: tensors.expand(UOp.const(0, node.dtype), node.shape))
+    return as_tensor(x)._map(tensors.zeros_like)
 
 
 def conj(x: TensorLike, /) -> Tensor:

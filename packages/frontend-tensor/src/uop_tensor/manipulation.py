@@ -11,7 +11,7 @@ from uop_tensor import shapes, views
 from uop_tensor.graphs import joining
 from uop_tensor.methods import refuse
 from uop_tensor.shapes import Axes, ShapeLike, parse_axes, parse_axis
-from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, from_graph
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, device_among, from_graph
 from uop_tensor.views import Step
 
 
@@ -91,7 +91,7 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 def on_one_device(arrays: Sequence[TensorLike]) -> list[Tensor]:
     """Tensors as they are, and the host's data on the device of the first."""
-    device = next((array.device for array in arrays if isinstance(array, Tensor)), None)
+    device = device_among(arrays)
     return [as_tensor(array, device) for array in arrays]
 
 

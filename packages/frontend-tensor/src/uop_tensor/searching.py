@@ -16,7 +16,7 @@ from uop_tensor.manipulation import concat, pad
 from uop_tensor.reading import realize
 from uop_tensor.shapes import Axes
 from uop_tensor.sorting import argsort, reordered, searchsorted, sort
-from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, true_positions
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, device_among, true_positions
 
 _FEW_CANDIDATES = 32
 """`isin` compares with each of so many, which costs less than a search."""
@@ -67,7 +67,7 @@ def _unique(x: TensorLike, name: str) -> UniqueAll:
     ends = concat([starts, as_tensor([x.size], x.device)])[1:]
 
     def scattered(groups: UOp, order: UOp) -> UOp:
-        unset = tensors.expand(UOp.const(0, groups.dtype), x._dims)
+        unset = tensors.full(0, groups.dtype, x._dims)
         return tensors.assign(unset, order.cast(dtypes.index), groups)
 
     inverse = compute(scattered, is_new.cumsum() - 1, order)
@@ -98,7 +98,7 @@ def unique_values(x: TensorLike, /) -> Tensor:
 
 def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` equals some element of `x2`."""
-    device = next((x.device for x in (x1, x2) if isinstance(x, Tensor)), None)
+    device = device_among((x1, x2))
     if type(x2) in WEAK_TYPES:
         found = as_tensor(x1, device) == x2
     elif type(x1) in WEAK_TYPES:

@@ -7,7 +7,7 @@ the cell a new version, so whatever was built before it keeps the old contents.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -306,6 +306,11 @@ def device_named(device: str | None) -> str:
     return get_device(device).name
 
 
+def device_among(values: Iterable[object]) -> str | None:
+    """That of the first tensor, which is where the host's data beside it goes."""
+    return next((value.device for value in values if isinstance(value, Tensor)), None)
+
+
 def from_cell(cell: Cell, view: View = ()) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._cell, tensor._view = cell, view
@@ -327,7 +332,7 @@ def as_tensor(data: Any, device: str | None = None, dtype: DType | None = None) 
         return from_graph(convert(data, dtype or default_dtype(data)), device)
     if not host.holds_graphs(data):
         return from_cell(host.copy_in(host.to_numpy(data, dtype), device_named(device)))
-    device = device or next((item.device for item in data if isinstance(item, Tensor)), None)
+    device = device or device_among(data)
     items = [x if type(x) in WEAK_TYPES else as_tensor(x, device, dtype) for x in data]
     numbers: list[Any] = [item for item in items if not isinstance(item, Tensor)]
     if len(numbers) == len(items):
@@ -344,11 +349,8 @@ def _gather_operands(values: Sequence[Any], device: str | None) -> tuple[list[Op
         if type(value) in WEAK_TYPES:
             operands.append(value)
             continue
-        if not isinstance(value, Tensor):
-            near = (other.device for other in values if isinstance(other, Tensor))
-            tensor = as_tensor(value, device or next(near, None))
-        else:
-            tensor = value
+        is_tensor = isinstance(value, Tensor)
+        tensor = value if is_tensor else as_tensor(value, device or device_among(values))
         cell = tensor._cell.current()
         cells.append(cell)
         operands.append(views.apply(cell.operand, tensor._view) if tensor._view else cell.operand)

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from uop import dtypes
 from uop.ir import Ops, UOp, tensors
+from uop.ir.tensors import zeros_like
 from uop_autodiff.kernels.adjoint import adjoint_of
 from uop_autodiff.kernels.finishing import Argument, Derived, Role
 from uop_autodiff.kernels.tapes import trips_variable
-from uop_autodiff.tensor_rules import zeros_like
 
 
 def scalars_of(call: UOp) -> dict[str, UOp]:

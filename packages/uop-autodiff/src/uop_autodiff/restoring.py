@@ -102,8 +102,8 @@ def _before_call(call: UOp, slot: int, new: UOp) -> UOp | None:
         return None
     positions, elements = Argument(Role.POSITIONS, slot), Argument(Role.OVERWRITTEN, slot)
     buffers = {Argument(Role.INPUT, number): x for number, x in enumerate(call.src)}
-    buffers[positions] = tensors.expand(UOp.const(-1, dtypes.int64), shape)
-    buffers[elements] = tensors.expand(UOp.const(0, new.dtype), shape)
+    buffers[positions] = tensors.full(-1, dtypes.int64, shape)
+    buffers[elements] = tensors.full(0, new.dtype, shape)
     saved = calls.run(saver.derived, buffers, scalars)
     operands = (new, _saved(saved[positions]), _saved(saved[elements]))
     sizes = (as_node(new.shape[0]), count)

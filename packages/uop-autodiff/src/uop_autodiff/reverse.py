@@ -64,7 +64,7 @@ class _Sweep:
     def _take(self, node: UOp) -> UOp:
         """The total so far, for an update that adds to it in place."""
         known = self.totals.pop(node, None)
-        return tensor_rules.zeros_like(node) if known is None else known.value
+        return tensors.zeros_like(node) if known is None else known.value
 
     def pass_through(self, node: UOp) -> None:
         if node in self._seeds:

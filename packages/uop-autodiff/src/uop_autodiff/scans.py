@@ -29,8 +29,7 @@ def of_extreme(node: UOp, d: UOp) -> UOp:
     x, (axis,) = node.src[0], node.arg.axes
     own = tensors.positions_of(x).cast(dtypes.int64)
     chosen = tensors.scan((x.eq(node) | x.ne(x)).where(own, 0), Ops.MAX, axis)
-    zeros = tensors.expand(UOp.const(0, x.dtype), x.shape)
-    return tensors.scatter(zeros, chosen.cast(dtypes.index), d, Ops.ADD)
+    return tensors.scatter(tensors.zeros_like(x), chosen.cast(dtypes.index), d, Ops.ADD)
 
 
 def of_product(node: UOp, d: UOp) -> UOp:
@@ -38,7 +37,7 @@ def of_product(node: UOp, d: UOp) -> UOp:
     x, (axis,) = node.src[0], node.arg.axes
     wide = dtypes.float32 if x.dtype.is_half else x.dtype
     sizes = tensors.product(x.shape[:axis]), x.shape[axis], tensors.product(x.shape[axis + 1 :])
-    operands = x.cast(wide), d.cast(wide), tensors.expand(UOp.const(0, wide), x.shape)
+    operands = x.cast(wide), d.cast(wide), tensors.full(0, wide, x.shape)
     (later,) = tensors.call(_recurrence(wide), operands, [*map(as_node, sizes)], writes=[2])
     return (product_before(x.cast(wide), axis) * later).cast(x.dtype)
 

@@ -18,10 +18,6 @@ from uop_autodiff import scans
 from uop_autodiff.elementwise import Cotangent
 
 
-def zeros_like(x: UOp) -> UOp:
-    return tensors.expand(UOp.const(0, x.dtype), x.shape)
-
-
 def summed(x: UOp, axes: Iterable[int]) -> UOp:
     wide = dtypes.float32 if x.dtype.is_half else x.dtype
     return tensors.reduce(x.cast(wide), Ops.ADD, axes).cast(x.dtype)
@@ -65,7 +61,7 @@ def _shrink(node: UOp, slot: int, d: UOp) -> UOp | None:
     if all(step == 1 for step in node.arg):
         return tensors.pad(d, offsets, x.shape)
     positions = tensors.shrink(tensors.positions_of(x), offsets, node.shape, node.arg)
-    return tensors.assign(zeros_like(x), positions, d)
+    return tensors.assign(tensors.zeros_like(x), positions, d)
 
 
 def _window(node: UOp, slot: int, d: UOp) -> UOp | None:
@@ -76,7 +72,7 @@ def _window(node: UOp, slot: int, d: UOp) -> UOp | None:
         return None
     if not isinstance(taps, int):
         positions = node.replace(src=(tensors.positions_of(x), *node.src[1:]), dtype=dtypes.index)
-        return tensors.scatter(zeros_like(x), positions, d, Ops.ADD)
+        return tensors.scatter(tensors.zeros_like(x), positions, d, Ops.ADD)
 
     def at(*dims: Dim) -> tuple[Dim, ...]:
         return (*[0] * axis, *dims, *[0] * (len(x.shape) - axis - 1))
@@ -153,7 +149,7 @@ def _update(node: UOp, slot: int, d: UOp) -> UOp | None:
     taken = tensors.reshape(d, positions.shape) if is_whole(node) else tensors.gather(d, positions)
     if node.op is Ops.SCATTER and node.arg is None:
         writers = tensors.positions_of(positions)
-        nobody = tensors.expand(UOp.const(0), base.shape)
+        nobody = tensors.full(0, dtypes.index, base.shape)
         last = tensors.gather(tensors.scatter(nobody, positions, writers), positions)
         taken = last.eq(writers).where(taken, 0.0)
     return taken if value.shape else summed(taken, range(len(taken.shape)))

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from uop.errors import DeviceError, DTypeError, GradientError, ShapeError
 from uop.ir import Ops, UOp, tensors
-from uop.ir.tensors import unshaped
+from uop.ir.tensors import unshaped, zeros_like
 from uop.runtime import driver
 from uop_autodiff import marks
-from uop_autodiff.tensor_rules import zeros_like
 from uop_tensor.cells import Cell, TracedCell
 from uop_tensor.gradients import history
 from uop_tensor.gradients.history import History, Purpose

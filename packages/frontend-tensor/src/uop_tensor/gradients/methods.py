@@ -133,5 +133,5 @@ class Gradients(Reading):
 
 def _zeros_or(cell: Cell | None, like: UOp) -> UOp:
     if cell is None:
-        return tensors.expand(UOp.const(0, like.dtype), like.shape)
+        return tensors.zeros_like(like)
     return cell.current().version

@@ -151,7 +151,7 @@ def _gradients(
         tags, seed = {node.tag for node in inputs}, UOp.const(1, value.dtype)
         found = sweep.gradients(recorded, seed, purpose, tags.__contains__, may_cut=outer is None)
         totals = {node.tag: total for node, total in found.items()}
-    graphs = [totals.get(x.tag, tensors.expand(UOp.const(0, x.dtype), x.shape)) for x in inputs]
+    graphs = [totals.get(x.tag, tensors.zeros_like(x)) for x in inputs]
     cells = []
     for node, graph, version in zip(inputs, graphs, values_of(graphs), strict=True):
         cells.append(cell := new_cell(version, node.tag.device))

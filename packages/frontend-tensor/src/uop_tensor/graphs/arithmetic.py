@@ -47,7 +47,7 @@ def build(op: Ops, first: UOp, *others: Operand) -> UOp:
     return UOp(op, dtype, src, _MODES[current_options().math] if dtype.is_float else None)
 
 
-def in_math_mode(result: UOp, *operands: UOp) -> UOp:
+def _in_math_mode(result: UOp, *operands: UOp) -> UOp:
     """A formula, with each float op between its operands and its result in the current mode."""
     mode = _MODES[current_options().math]
     if mode is None:
@@ -101,7 +101,7 @@ def binary(op: Ops, a: Operand, b: Operand) -> UOp:
     if x.shape != y.shape:
         x, y = broadcast((x, y), _NAMES[op])
     if op is Ops.POW and dtype.is_float:
-        return tensors.expand(in_math_mode(formulas.power(x, y), x, y), x.shape or y.shape)
+        return tensors.expand(_in_math_mode(formulas.power(x, y), x, y), x.shape or y.shape)
     if op is Ops.POW:
         return _integer_power(x, y, b)
     if dtype.is_float and op in formulas.DIVISIONS:
@@ -114,7 +114,7 @@ def on_floats(formula: Callable[..., UOp], name: str, *given: Operand, widen: bo
     dtype = floating(common_dtype(given))
     operands = broadcast([convert(x, dtype) for x in given], name)
     operands = [x.cast(widened(dtype)) for x in operands] if widen else operands
-    result = in_math_mode(formula(*operands), *operands)
+    result = _in_math_mode(formula(*operands), *operands)
     return result.cast(dtype) if result.dtype.is_float else result
 
 
@@ -143,7 +143,7 @@ def _compare(op: Ops, a: Operand, b: Operand, dtype: DType) -> UOp:
         assert isinstance(tensor, UOp) and not isinstance(weak, UOp)
         if not fits(weak, dtype):
             outcome = _outcome(op, first_is_less=(weak > 0) == (tensor is a))
-            return tensors.expand(UOp.const(outcome, dtypes.bool_), tensor.shape)
+            return tensors.full(outcome, dtypes.bool_, tensor.shape)
     if dtype.is_bool and op in (Ops.LT, Ops.LE):
         dtype = dtypes.uint8
     return UOp(

@@ -30,7 +30,7 @@ def _keys(x: UOp, *, descending: bool) -> UOp:
 def stable_order(x: UOp, axis: int, descending: bool, chunk: int) -> UOp:
     """The indices that sort each line along `axis`. A task takes up to `chunk` elements."""
     if count(x.shape) == 0:
-        return tensors.expand(UOp.const(0, dtypes.int64), x.shape)
+        return tensors.full(0, dtypes.int64, x.shape)
     order = [*(other for other in range(len(x.shape)) if other != axis), axis]
     rows = tensors.permute(_keys(x, descending=descending), order)
     if number(x.shape[axis]) <= SHORT_ROW:
@@ -52,7 +52,7 @@ def _by_ranks(rows: UOp) -> UOp:
     ranks = tensors.reduce(precedes.cast(dtypes.int32), Ops.ADD, [last + 1])
     places = coordinates(rows.shape, last)
     targets = tensors.positions_of(rows) - places + ranks.cast(dtypes.index)
-    unset = tensors.expand(UOp.const(0, dtypes.int32), rows.shape)
+    unset = tensors.full(0, dtypes.int32, rows.shape)
     return tensors.assign(unset, targets, places.cast(dtypes.int32))
 
 
@@ -103,7 +103,7 @@ def insertion_points(line: UOp, values: UOp, *, is_right: bool) -> UOp:
     steps: list[int] = []
     while 1 << len(steps) <= number(size):
         steps.append(1 << len(steps))
-    found = tensors.expand(UOp.const(0), values.shape)
+    found = tensors.full(0, dtypes.index, values.shape)
     for step in reversed(steps):
         reach = (found + step).minimum(size)
         last = tensors.gather(line, reach - 1)

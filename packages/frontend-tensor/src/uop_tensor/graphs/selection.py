@@ -22,5 +22,5 @@ def true_first(mask: UOp) -> UOp:
     seen = tensors.scan(flags.cast(counter), Ops.ADD, 0).cast(dtypes.index)
     positions = tensors.iota(size)
     places = flags.where(seen - 1, seen - positions + (size - 1))
-    unset = tensors.expand(UOp.const(0, counter), (size,))
+    unset = tensors.full(0, counter, (size,))
     return tensors.assign(unset, places, positions.cast(counter))

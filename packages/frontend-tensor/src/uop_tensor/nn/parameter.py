@@ -16,10 +16,8 @@ class Parameter(Tensor):
 
     def __init__(self, data: TensorLike | None = None, requires_grad: bool = True) -> None:
         with no_grad():
-            self._cell, self._view = (
-                (empty(0) if data is None else as_tensor(data)).copy()._cell,
-                (),
-            )
+            start = empty(0) if data is None else as_tensor(data).copy()
+        self._cell, self._view = start._cell, ()
         self.requires_grad_(requires_grad)
 
     @property

@@ -19,7 +19,7 @@ from uop_tensor.cells import Cell, stand_in
 from uop_tensor.gradients import history
 from uop_tensor.gradients.history import RECORDING, Lost
 from uop_tensor.graphs.promotion import WEAK_TYPES
-from uop_tensor.tensor import Tensor, as_tensor, from_cell
+from uop_tensor.tensor import Tensor, as_tensor, device_among, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.closures import Closure, Output, apply_outside, close, traced_by
 
@@ -38,7 +38,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
         axes = trees.spread(given, args, "in_axes") + trees.spread(0, kwargs, "in_axes")
-        near = next((leaf.device for leaf in leaves if isinstance(leaf, Tensor)), None)
+        near = device_among(leaves)
         batches = {
             n: _moved(as_tensor(leaf, near), axis, 0, "in_axes")
             for n, (leaf, axis) in enumerate(zip(leaves, axes, strict=True))

@@ -89,6 +89,14 @@ def expand(x: UOp, shape: Sequence[Dim]) -> UOp:
     return UOp(Ops.EXPAND, x.dtype, (x, *map(as_node, shape)), axes) if axes else x
 
 
+def full(value: Scalar, dtype: DType, shape: Sequence[Dim]) -> UOp:
+    return expand(UOp.const(value, dtype), shape)
+
+
+def zeros_like(x: UOp) -> UOp:
+    return full(0, x.dtype, x.shape)
+
+
 def pad(x: UOp, offsets: Sequence[Dim], shape: Sequence[Dim]) -> UOp:
     """Place `x` at `offsets` among zeros of the given shape."""
     if x.shape == tuple(shape):

@@ -9,10 +9,10 @@ from uop import dtypes
 from uop.errors import DTypeError, ShapeError
 from uop_tensor.creation import arange
 from uop_tensor.elementwise import exp, where
-from uop_tensor.manipulation import broadcast_to
 from uop_tensor.nn.functional.arguments import require_probability
 from uop_tensor.nn.functional.dropping import dropout
 from uop_tensor.nn.functional.precision import rounded, wide
+from uop_tensor.repetition import repeat
 from uop_tensor.tensor import Tensor, as_tensor
 
 
@@ -60,9 +60,7 @@ def _for_each_head(shared: Tensor, q: Tensor) -> Tensor:
             f"enable_gqa needs the heads (axis -3) of {shared.shape} to divide those of the query, "
             f"{q.shape}"
         )
-    *batch, heads, length, width = shared.shape
-    groups = (*batch, heads, q.shape[-3] // heads, length, width)
-    return broadcast_to(shared[..., None, :, :], groups).reshape(*batch, q.shape[-3], length, width)
+    return repeat(shared, q.shape[-3] // shared.shape[-3], -3)
 
 
 def attention_weights(

@@ -14,6 +14,7 @@ import numpy as np
 from uop.errors import ShapeError
 from uop_tensor.elementwise import sqrt, where
 from uop_tensor.gradients.transforms import no_grad
+from uop_tensor.linalg import vector_norm
 from uop_tensor.manipulation import broadcast_arrays
 from uop_tensor.nn.functional.arguments import require_shapes
 from uop_tensor.nn.functional.precision import rounded, wide
@@ -194,18 +195,10 @@ def _follow(running: Tensor, measured: Tensor, momentum: float | Tensor) -> None
     running[...] = wide(running) * (1 - momentum) + measured * momentum
 
 
-def _length(x: Tensor, p: float, dim: Axes) -> Tensor:
-    """The `p`-norm, whose gradient at the origin is 0."""
-    if p == math.inf:
-        return abs(x).max(dim, keepdims=True)
+def _unit(x: Tensor, p: float, dim: Axes, eps: float) -> Tensor:
     if p <= 0:
         raise ValueError(f"a norm needs p > 0, not {p}")
-    total = (x * x if p == 2 else abs(x) ** p).sum(dim, keepdims=True)
-    return where(total == 0, 0, sqrt(total) if p == 2 else total ** (1 / p))
-
-
-def _unit(x: Tensor, p: float, dim: Axes, eps: float) -> Tensor:
-    length = _length(x, p, dim)
+    length = vector_norm(x, axis=dim, keepdims=True, ord=p)
     return x / where(length < eps, eps, length)
 
 

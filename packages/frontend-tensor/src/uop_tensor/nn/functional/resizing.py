@@ -13,10 +13,11 @@ from uop import dtypes
 from uop.errors import DTypeError, ShapeError
 from uop_tensor.creation import arange
 from uop_tensor.elementwise import clip, floor, maximum, where
-from uop_tensor.manipulation import broadcast_to, expand_dims, take
+from uop_tensor.manipulation import take
 from uop_tensor.nn.functional.arguments import require_choice
 from uop_tensor.nn.functional.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 from uop_tensor.nn.functional.precision import rounded, wide
+from uop_tensor.repetition import repeat
 from uop_tensor.shapes import integers
 from uop_tensor.tensor import Tensor, as_tensor
 
@@ -98,12 +99,7 @@ def _axes(x: Tensor, size: Any, factor: Any, recomputes: bool) -> list[_Axis]:
 def _nearest(x: Tensor, axis: _Axis, is_centred: bool) -> Tensor:
     times = axis.new // axis.old
     if axis.new == axis.old * times and axis.step == 1 / times:
-        # A broadcast, whose gradient is a sum and no scatter.
-        outer, inner = x.shape[: axis.position], x.shape[axis.position + 1 :]
-        repeated = broadcast_to(
-            expand_dims(x, axis.position + 1), (*outer, axis.old, times, *inner)
-        )
-        return repeated.reshape(*outer, axis.new, *inner)
+        return repeat(x, times, axis.position)  # Its gradient is a sum, and no scatter.
     places = arange(axis.new, device=x.device).astype(dtypes.float32) + 0.5 * is_centred
     return _taken(x, axis, places * axis.step)
 
