@@ -9,9 +9,9 @@ from uop.errors import AxisError, ShapeError
 from uop.ir import Ops, tensors
 from uop_tensor import shapes, views
 from uop_tensor.graphs import joining
-from uop_tensor.methods import refuse
 from uop_tensor.shapes import Axes, ShapeLike, parse_axes, parse_axis
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, device_among, from_graph
+from uop_tensor.unsupported import refuse_keywords
 from uop_tensor.views import Step
 
 
@@ -96,7 +96,7 @@ def on_one_device(arrays: Sequence[TensorLike]) -> list[Tensor]:
 
 
 def _parts(arrays: Sequence[TensorLike], name: str, other: dict[str, Never]) -> list[Tensor]:
-    refuse(other, name)
+    refuse_keywords(other, name)
     parts = on_one_device(list(arrays))
     if not parts:
         raise ShapeError(f"{name} needs at least one tensor")

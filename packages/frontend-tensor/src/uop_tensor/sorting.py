@@ -10,9 +10,9 @@ from uop.plugins.registry import get_device
 from uop.settings import current_options
 from uop_tensor.graphs import ordering
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits
-from uop_tensor.methods import refuse
 from uop_tensor.shapes import integer, parse_axis
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
+from uop_tensor.unsupported import refuse_keywords
 
 _CHUNK_OF_A_CORE, _CHUNK_OF_A_GPU_THREAD = 16384, 512
 
@@ -47,7 +47,7 @@ def argsort(
     **other: Never,
 ) -> Tensor:
     """The indices that sort `x` along an axis. Equal elements keep their order."""
-    refuse(other, "argsort")
+    refuse_keywords(other, "argsort")
     return _order(*_lines(x, axis, "argsort"), descending)
 
 
@@ -61,7 +61,7 @@ def sort(
     **other: Never,
 ) -> Tensor:
     """A sorted copy. Each element's gradient goes back to where the element came from."""
-    refuse(other, "sort")
+    refuse_keywords(other, "sort")
     x, line = _lines(x, axis, "sort")
     return reordered(x, _order(x, line, descending), line)
 
@@ -71,7 +71,7 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, *, largest: bool = True, **ot
 
     Of equal values, the earlier comes first.
     """
-    refuse(other, "topk")
+    refuse_keywords(other, "topk")
     (x, line), k = _lines(x, axis, "topk"), integer(k, "the k of topk")
     if not 0 <= k <= x.shape[line]:
         raise ShapeError(

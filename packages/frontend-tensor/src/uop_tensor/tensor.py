@@ -25,9 +25,9 @@ from uop_tensor.cells import Cell, TracedCell, common_device, new_cell, realized
 from uop_tensor.gradients.history import Leaf
 from uop_tensor.graphs import arithmetic, contraction, indexing, joining, selection, updates
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
-from uop_tensor.movements import Movements
 from uop_tensor.numpy_methods import NumpyMethods
 from uop_tensor.reading import realize
+from uop_tensor.view_methods import Movements
 from uop_tensor.views import View
 
 _ARRAY_LIKE = (np.ndarray, np.generic, list, tuple, range, int, float, complex)

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Never, Self
 
 from uop.ir import Ops, UOp
 from uop_tensor.graphs import reductions
 from uop_tensor.shapes import Axes
-
-_SPELLINGS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
-
-
-def refuse(keywords: Mapping[str, object], name: str) -> None:
-    """Keywords that a function does not have. For PyTorch's, the error gives our spelling."""
-    for keyword, value in keywords.items():
-        if value is None and keyword in ("out", "dtype"):
-            continue  # `numpy.sum(x)` calls the method with these.
-        hint = f" Use {_SPELLINGS[keyword]}={value!r}." if keyword in _SPELLINGS else ""
-        raise TypeError(f"{name} has no argument {keyword!r}.{hint}")
+from uop_tensor.unsupported import refuse_keywords
 
 
 class Reductions:
@@ -32,73 +22,73 @@ class Reductions:
         self, axis: Axes = None, dtype: object = None, *, keepdims: bool = False, **other: Never
     ) -> Self:
         """`uop.sum` of this tensor."""
-        refuse(other, "sum")
+        refuse_keywords(other, "sum")
         return self._map(reductions.total, Ops.ADD, axis, dtype, keepdims)
 
     def prod(
         self, axis: Axes = None, dtype: object = None, *, keepdims: bool = False, **other: Never
     ) -> Self:
         """`uop.prod` of this tensor."""
-        refuse(other, "prod")
+        refuse_keywords(other, "prod")
         return self._map(reductions.total, Ops.MUL, axis, dtype, keepdims)
 
     def mean(
         self, axis: Axes = None, dtype: object = None, *, keepdims: bool = False, **other: Never
     ) -> Self:
         """`uop.mean` of this tensor."""
-        refuse(other, "mean")
+        refuse_keywords(other, "mean")
         return self._map(reductions.mean, axis, dtype, keepdims)
 
     def var(
         self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, **other: Never
     ) -> Self:
         """`uop.var` of this tensor, with `ddof` as the correction."""
-        refuse(other, "var")
+        refuse_keywords(other, "var")
         return self._map(reductions.spread, axis, ddof, keepdims, False)
 
     def std(
         self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, **other: Never
     ) -> Self:
         """`uop.std` of this tensor, with `ddof` as the correction."""
-        refuse(other, "std")
+        refuse_keywords(other, "std")
         return self._map(reductions.spread, axis, ddof, keepdims, True)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
         """`uop.max` of this tensor."""
-        refuse(other, "max")
+        refuse_keywords(other, "max")
         return self._map(reductions.extreme, Ops.MAX, axis, keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
         """`uop.min` of this tensor."""
-        refuse(other, "min")
+        refuse_keywords(other, "min")
         return self._map(reductions.extreme, Ops.MIN, axis, keepdims)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False, **other: Never) -> Self:
         """`uop.argmax` of this tensor."""
-        refuse(other, "argmax")
+        refuse_keywords(other, "argmax")
         return self._map(reductions.position_of_extreme, Ops.MAX, axis, keepdims)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False, **other: Never) -> Self:
         """`uop.argmin` of this tensor."""
-        refuse(other, "argmin")
+        refuse_keywords(other, "argmin")
         return self._map(reductions.position_of_extreme, Ops.MIN, axis, keepdims)
 
     def any(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
         """`uop.any` of this tensor."""
-        refuse(other, "any")
+        refuse_keywords(other, "any")
         return self._map(reductions.truth, Ops.MAX, axis, keepdims)
 
     def all(self, axis: Axes = None, *, keepdims: bool = False, **other: Never) -> Self:
         """`uop.all` of this tensor."""
-        refuse(other, "all")
+        refuse_keywords(other, "all")
         return self._map(reductions.truth, Ops.MIN, axis, keepdims)
 
     def cumsum(self, axis: int | None = None, dtype: object = None, **other: Never) -> Self:
         """`uop.cumsum` of this tensor."""
-        refuse(other, "cumsum")
+        refuse_keywords(other, "cumsum")
         return self._map(reductions.running, Ops.ADD, axis, dtype)
 
     def cumprod(self, axis: int | None = None, dtype: object = None, **other: Never) -> Self:
         """`uop.cumprod` of this tensor."""
-        refuse(other, "cumprod")
+        refuse_keywords(other, "cumprod")
         return self._map(reductions.running, Ops.MUL, axis, dtype)

@@ -8,7 +8,7 @@ from uop.errors import AxisError, ShapeError
 from uop.ir import Ops, tensors
 from uop_tensor import shapes, views
 from uop_tensor.gradients.methods import Gradients
-from uop_tensor.methods import Reductions
+from uop_tensor.reduction_methods import Reductions
 from uop_tensor.shapes import Axes, ShapeLike, shown
 from uop_tensor.tracing.trace import ACTIVE
 from uop_tensor.views import Step
