@@ -15,7 +15,8 @@ from uop.ir import AxisKind, Group, Ops, UOp
 from uop.ir.args import Space
 from uop.ir.loops import versions_read
 from uop.runtime.description import Grid
-from uop_codegen.cstyle.threads import is_launched_whole, kind_of
+from uop_codegen.cstyle.threads import is_launched_whole
+from uop_codegen.gpu.phases.shape import kind_of
 from uop_codegen.linearize import Block, Statement, visit_blocks
 
 

@@ -11,15 +11,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from uop.dtypes import DType
 from uop.ir import Ops
 from uop.ir.args import Space
-
-if TYPE_CHECKING:
-    from uop_codegen.cstyle.kernel import KernelWriter
-    from uop_codegen.linearize import Statement
 
 
 class Dialect(ABC):
@@ -138,10 +133,3 @@ class Dialect(ABC):
         It is asked for numbers of 32 and 64 bits, and only if the grid has subgroups.
         """
         raise NotImplementedError
-
-    def intercept(self, writer: KernelWriter, statement: Statement) -> bool:
-        """Write a statement in the dialect's own way, such as a matrix instruction, or decline.
-
-        A value goes in `writer.values`, as any number of pieces. Loops and branches carry it so.
-        """
-        return False

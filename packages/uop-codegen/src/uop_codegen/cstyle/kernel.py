@@ -33,10 +33,9 @@ from uop_codegen.cstyle.expressions import Expr, Value, both, held, in_c, prefix
 from uop_codegen.cstyle.threads import (
     give_threads_registers,
     is_launched_whole,
-    kind_of,
     thread_ranges,
 )
-from uop_codegen.gpu.phases import threads_of
+from uop_codegen.gpu.phases.shape import kind_of, threads_of
 from uop_codegen.linearize import Block, Statement, linearize, visit_blocks
 
 _LONGEST_INLINED = 60
@@ -56,7 +55,8 @@ def render(kernels: Sequence[UOp], dialect: Dialect, description: Description) -
     helpers: dict[str, str] = {}
     entries = [KernelWriter(x, Code(dialect, helpers), description.grid).write() for x in kernels]
     source = "\n\n".join([*helpers.values(), *entries])
-    return "\n\n".join([dialect.preamble.strip(), *dialect.definitions(source), source]) + "\n"
+    parts = [dialect.preamble, *dialect.definitions(source), source]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 class KernelWriter:
@@ -161,7 +161,7 @@ class KernelWriter:
             node = statement.node
             if node in self._barriers:
                 code.line(code.dialect.barrier(self._barriers[node]) + ";")
-            if code.dialect.intercept(self, statement) or node.op in _NO_CODE:
+            if node.op in _NO_CODE:
                 continue
             if node.op is Ops.IF:
                 yield from control.branch(self, statement)
@@ -215,7 +215,10 @@ class KernelWriter:
         gates = self.values[gate]
         for alive in self.conditions(node) if node.op is Ops.LOAD else ():
             gates = tuple(both(self.code.splat(alive, x.dtype.lanes), x) for x in gates)
-        values = self.values[position], gates
+        starts = self.values[position]
+        if position.dtype.lanes == 1 and position.bounds.high + count - 1 > dtypes.int32.max:
+            starts = (self.code.cast(starts[0], dtypes.int64),)  # Its lanes are added to it.
+        values = starts, gates
         return access.Access(self.arrays[version], *values, count, self._multiples.get(position, 1))
 
     def _custom_value(self, node: UOp) -> Expr:

@@ -10,16 +10,12 @@ from uop.ir.args import Space
 from uop.ir.loops import after, memories_of
 from uop.ir.node import as_node
 from uop.runtime.description import Grid
+from uop_codegen.gpu.phases.shape import kind_of
 from uop_codegen.linearize import Block, linearize
 
 PER_THREAD = "per thread"
 """Tags an `ALLOC` outside the `THREAD` loops of which each thread has its own."""
 _ACCESSES = frozenset({Ops.LOAD, Ops.STORE, Ops.ATOMIC})
-
-
-def kind_of(node: UOp) -> AxisKind | None:
-    """That of a `FOR`."""
-    return node.src[0].arg.kind if node.op is Ops.FOR else None
 
 
 def is_launched_whole(node: UOp, grid: Grid) -> bool:

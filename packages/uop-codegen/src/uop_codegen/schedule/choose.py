@@ -26,7 +26,7 @@ def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
     if device.grid.lockstep:
         draft = Draft(kernel, device)
         _merge_contiguous(draft)
-        gpu.map_threads(draft, device.grid)
+        gpu.map_threads(draft, device.grid, is_strict=context.options.math == "strict")
     else:
         draft = _draft(kernel, device)
         gpu.map_tasks(draft)
@@ -41,9 +41,9 @@ def choose_steps(kernel: UOp, device: Description) -> tuple[Step, ...]:
 def _draft(kernel: UOp, device: Description) -> Draft:
     draft = Draft(kernel, device)
     _merge_contiguous(draft)
-    if [axis for nest in _outermost(draft) for axis in stage_deep_blocks(draft, nest)]:
+    if [axis for nest in draft.outermost for axis in stage_deep_blocks(draft, nest)]:
         _merge_contiguous(draft)
-    for nest in _outermost(draft):
+    for nest in draft.outermost:
         axis = nest.ranges[0].arg.id
         left = tile_contractions(draft, draft.nests[axis])
         if left is None:
@@ -53,10 +53,6 @@ def _draft(kernel: UOp, device: Description) -> Draft:
         for other in left:
             _schedule_plain(draft, other)
     return draft
-
-
-def _outermost(draft: Draft) -> list[Nest]:
-    return [nest for nest in dict.fromkeys(draft.nests.values()) if not nest.outer]
 
 
 def _schedule_plain(draft: Draft, axis: int) -> None:

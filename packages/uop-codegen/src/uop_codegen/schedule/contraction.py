@@ -12,11 +12,9 @@ All three forms keep a tile of results in registers while they run along the sum
 
 from __future__ import annotations
 
-import math
-
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft
-from uop_codegen.schedule.nests import Nest, size_of, stride
+from uop_codegen.schedule.nests import Nest, points_of, size_of, stride
 from uop_codegen.schedule.panels import tile_panels
 from uop_codegen.schedule.products import Product, is_contiguous, products_in
 from uop_codegen.schedule.tiles import Form, Tile, even, outer_ranges, padded, tile_for, unroll_sums
@@ -51,10 +49,10 @@ def _rows_of(nest: Nest, product: Product) -> UOp:
 
 
 def _forms(draft: Draft, nest: Nest, product: Product) -> list[Form]:
-    depth = math.prod(map(size_of, product.reduction.closes))
+    depth = points_of(product.reduction.closes)
     rows = _rows_of(nest, product)
-    points = math.prod(map(size_of, nest.ranges))
-    reuse = math.prod(map(size_of, product.rows))
+    points = points_of(nest.ranges)
+    reuse = points_of(product.rows)
     forms = []
     for columns in (r for r in reversed(nest.ranges) if r in product.columns):
         tile = tile_for(draft, product, rows, columns)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from uop_codegen.schedule.draft import Draft
-from uop_codegen.schedule.nests import Nest, size_of, stride
+from uop_codegen.schedule.nests import Nest, points_of, size_of, stride
 from uop_codegen.schedule.products import products_in, reads_of
 
 MIN_DEPTH = 4096
@@ -27,9 +27,7 @@ def stage_deep_blocks(draft: Draft, nest: Nest) -> list[int]:
         return []
     product = products[0]
     summed = product.reduction.closes
-    depth, rows, columns = (
-        math.prod(map(size_of, ranges)) for ranges in (summed, product.rows, product.columns)
-    )
+    depth, rows, columns = (points_of(ranges) for ranges in (summed, product.rows, product.columns))
     affordable = depth * (rows + columns) // (OPERANDS_PER_PARTIAL * rows * columns)
     blocks = min(depth // BLOCK_DEPTH, affordable, size_of(summed[0]))
     if depth < MIN_DEPTH or blocks < 2:

@@ -27,6 +27,10 @@ class Draft:
             self._nests = nests_of(self.kernel)
         return self._nests
 
+    @property
+    def outermost(self) -> list[Nest]:
+        return [nest for nest in dict.fromkeys(self.nests.values()) if not nest.outer]
+
     def preview(self, step: Step) -> UOp:
         return simplify(step.apply(self.kernel))
 

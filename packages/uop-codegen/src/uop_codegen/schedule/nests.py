@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -93,6 +94,15 @@ def nests_of(kernel: UOp) -> dict[int, Nest]:
 
 def size_of(axis: UOp) -> int:
     return max(typical_size(axis.src[0]), 1)
+
+
+def points_of(ranges: Iterable[UOp]) -> int:
+    """How many there typically are."""
+    return math.prod(map(size_of, ranges))
+
+
+def most_points(ranges: Iterable[UOp]) -> int:
+    return int(math.prod(axis.src[0].bounds.high for axis in ranges))
 
 
 def stride(access: UOp, axis: UOp) -> int | None:

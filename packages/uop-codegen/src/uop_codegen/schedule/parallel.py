@@ -5,13 +5,12 @@ The cuts depend on the kernel and the device alone, so results do not depend on 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from uop.ir import AxisKind, Ops, UOp
-from uop_codegen.grain import MANY_TASKS, TASK_WORK
+from uop_codegen.grain import MANY_TASKS, TASK_WORK, power_of_two
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest, size_of, stride
+from uop_codegen.schedule.nests import Nest, most_points, points_of, size_of, stride
 from uop_codegen.schedule.vectors import choose_vectors
 
 FEW_POINTS = 16
@@ -23,7 +22,7 @@ def _work_inside(nest: Nest, axis: UOp) -> int:
     """The work in one iteration of a range."""
     work = sum(w.trips * w.weight for w in nest.all_work() if axis in w.path)
     path = nest.ranges[: nest.ranges.index(axis) + 1]
-    return max(work // math.prod(map(size_of, path)), 1)
+    return max(work // points_of(path), 1)
 
 
 def parallelize(draft: Draft, axis_id: int) -> None:
@@ -81,7 +80,7 @@ def _stage_blocks(draft: Draft, axis: UOp, block: int | None, kept: Sequence[int
 def _block_for_tasks(nest: Nest) -> int:
     """A power of two, so that whole vectors fill it."""
     work = sum(w.trips * w.weight for w in nest.all_work()) // size_of(nest.ranges[0])
-    return 1 << (max(TASK_WORK // max(work, 1), 1).bit_length() - 1)
+    return power_of_two(TASK_WORK // max(work, 1))
 
 
 def _reads(nest: Nest, other: Nest) -> bool:
@@ -102,13 +101,13 @@ def _in_order_of_use(nests: Sequence[Nest]) -> list[int]:
 def _block_for_child(draft: Draft, nest: Nest, child: Nest) -> int | None:
     if not child.is_reduction or child.children or reads_a_sibling(nest, child):
         return None
-    if math.prod(r.src[0].bounds.high for r in nest.ranges) < FEW_POINTS:
+    if most_points(nest.ranges) < FEW_POINTS:
         return max(_block_for_tasks(child), STREAMS if len(child.ranges) == 1 else 1)
     lanes = choose_vectors(draft, nest).axes
     if set(lanes).isdisjoint(ids(child.scopes)):
         return None
     # Vectors run across the outputs, so the reduction walks down columns.
-    axis, points = child.ranges[0], math.prod(map(size_of, nest.ranges))
+    axis, points = child.ranges[0], points_of(nest.ranges)
     is_narrow = points < FEW_POINTS * draft.lanes_for(child.work)
     if len(child.ranges) > 1:
         return _block_for_tasks(child) if is_narrow else None

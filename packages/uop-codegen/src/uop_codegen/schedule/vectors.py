@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest, Work, size_of, stride
+from uop_codegen.schedule.nests import Nest, Work, points_of, size_of, stride
 
 GATHER, SCATTER = 1.5, 2.0
 """The cost of one lane, in scalar operations."""
@@ -52,7 +52,7 @@ def _with_lanes(draft: Draft, nest: Nest, axis: UOp | None, best: dict[Nest, Cho
     used = size / math.ceil(size / draft.lanes_for(body))
     cost += sum(work.trips * _lane_cost(work, axis, used) for work in body)
     if nest.is_reduction:
-        cost += HORIZONTAL_REDUCTION * math.prod(map(size_of, nest.outer)) * len(nest.binders)
+        cost += HORIZONTAL_REDUCTION * points_of(nest.outer) * len(nest.binders)
     return Choice(cost, (axis.arg.id, *axes))
 
 

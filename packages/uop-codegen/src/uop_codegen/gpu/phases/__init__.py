@@ -5,7 +5,6 @@ pure, or only loads what has not changed since: that is repeated wherever it is 
 branches around `GROUP` loops run on the host.
 """
 
-from uop_codegen.gpu.phases.cutting import Phases, cut_phases
-from uop_codegen.gpu.phases.shape import threads_of
+from uop_codegen.gpu.phases.cutting import cut_phases
 
-__all__ = ["Phases", "cut_phases", "threads_of"]
+__all__ = ["cut_phases"]

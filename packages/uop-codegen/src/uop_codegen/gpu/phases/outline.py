@@ -15,7 +15,7 @@ from typing import NamedTuple
 from uop.ir import AxisKind, Group, Ops, UOp, loops
 from uop.ir.blocks import Block, Statement, blocks_of
 from uop.ir.loops import Branch, Loop
-from uop_codegen.gpu.phases.shape import is_loop_of
+from uop_codegen.gpu.phases.shape import kind_of
 
 
 @dataclass(eq=False)
@@ -76,10 +76,10 @@ class Outline:
         for statement in block.statements:
             node = statement.node
             self._clock += 1
-            if is_loop_of(node, AxisKind.GROUP):
+            if kind_of(node) is AxisKind.GROUP:
                 region.append(Segment(around, self._clock, self._clock, is_serial=False))
                 self._add(region[-1], statement)
-            elif any(is_loop_of(x.node, AxisKind.GROUP) for x in _contents(statement)):
+            elif any(kind_of(x.node) is AxisKind.GROUP for x in _contents(statement)):
                 region.append(self._control(statement, around))
             else:
                 self._add(serial, statement)

@@ -23,17 +23,17 @@ def map_tasks(draft: Draft) -> None:
             draft.mark(node.arg.id, AxisKind.GROUP)
 
 
-def map_threads(draft: Draft, grid: Grid) -> None:
+def map_threads(draft: Draft, grid: Grid, *, is_strict: bool) -> None:
     mapper = Mapper(draft, grid)
     tilings: list[Step] = []
-    outermost = [nest for nest in dict.fromkeys(draft.nests.values()) if not nest.outer]
+    outermost = draft.outermost
     for axis in [nest.ranges[0].arg.id for nest in outermost]:
         nest = draft.nests[axis]
         if nest.is_reduction:
             mapper.map_total(axis)
             continue
         if nest.ranges[0].arg.kind is AxisKind.ORDERED:
-            release_scatter(draft, grid, nest)
+            release_scatter(draft, grid, nest, is_strict=is_strict)
         if (attention := plan_attention(draft, grid, draft.nests[axis])) is not None:
             tilings.append(attention)
             continue

@@ -17,7 +17,7 @@ from uop.ir.algebra import simplify
 from uop.ir.loops import TRUE, Loop
 from uop.ir.node import as_node
 from uop_codegen.gpu.schedule.accesses import is_multiple
-from uop_codegen.schedule.nests import size_of
+from uop_codegen.schedule.nests import points_of
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Axes(NamedTuple):
 
     @property
     def typical(self) -> int:
-        return math.prod(map(size_of, self.ranges))
+        return points_of(self.ranges)
 
 
 @dataclass(frozen=True)

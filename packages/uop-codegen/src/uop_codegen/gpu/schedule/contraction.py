@@ -22,13 +22,13 @@ from uop_codegen.gpu.schedule.mapping import (
     GROUP_SIZE,
     cut_into_blocks,
     is_cheap,
-    is_free,
-    power_of_two,
 )
 from uop_codegen.gpu.schedule.slabs import Operand, Site, padded
 from uop_codegen.gpu.schedule.tiles import MatrixTile, Multiplier, ThreadTile, Tile
+from uop_codegen.grain import power_of_two
+from uop_codegen.loops.ranges import is_free
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest, nests_of
+from uop_codegen.schedule.nests import Nest, most_points, nests_of
 from uop_codegen.schedule.products import Product, products_in
 
 THREAD_SUMS, FRAGMENT_SUMS = 256, 512
@@ -137,7 +137,7 @@ def _block_of_sum(
 ) -> int | None:
     """The terms in each part of a sum that is to be split."""
     summed = [Axes(product.reduction.closes) for product in found.products]
-    most = min(math.prod(r.src[0].bounds.high for r in axes.ranges) for axes in summed)
+    most = min(most_points(axes.ranges) for axes in summed)
     terms = min(axes.typical for axes in summed)
     count = found.tiles(min(tiles, key=lambda tile: found.tiles(tile) * tile.cost))
     block = LONG_SUM if found.products[0].reduction.dtype.is_float else most

@@ -10,7 +10,6 @@ too few results to fill the device is first cut into blocks, which an earlier ph
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 
 from uop.ir import AxisKind, Ops, UOp
@@ -22,8 +21,10 @@ from uop_codegen.gpu.schedule.accesses import (
     dividing_lanes,
 )
 from uop_codegen.gpu.schedule.steps import Enclose, Interleave
+from uop_codegen.grain import power_of_two
+from uop_codegen.loops.ranges import is_free
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest, size_of, stride
+from uop_codegen.schedule.nests import Nest, most_points, points_of, size_of, stride
 from uop_codegen.schedule.parallel import reads_a_sibling
 from uop_codegen.schedule.steps import Merge, find_range
 
@@ -36,18 +37,6 @@ SECTOR = 8
 """Neighbouring elements that fill the smallest transfer from memory."""
 MIN_BLOCK = 16
 """The fewest terms that a thread reduces before it writes a partial result."""
-
-
-def power_of_two(at_most: float) -> int:
-    return 1 << (max(int(at_most), 1).bit_length() - 1)
-
-
-def _points(ranges: Sequence[UOp]) -> int:
-    return math.prod(map(size_of, ranges))
-
-
-def _most_points(ranges: Sequence[UOp]) -> int:
-    return int(math.prod(axis.src[0].bounds.high for axis in ranges))
 
 
 class Mapper:
@@ -99,16 +88,16 @@ class Mapper:
         rest = nest.ranges[len(outer) :]
         if all(map(is_cheap, children)) or not all(map(is_free, rest)):
             return False
-        longest = max(_points(rest), *(_points(child.ranges) for child in children))
+        longest = max(points_of(rest), *(points_of(child.ranges) for child in children))
         if longest < self.fewest:
             return False
-        is_few = _points(outer) < min(self.groups * SECTOR, longest * SECTOR)
+        is_few = points_of(outer) < min(self.groups * SECTOR, longest * SECTOR)
         return is_few or not all(_runs_down_columns(child, outer[-1]) for child in children)
 
     def _map_rows(self, nest: Nest, outer: list[UOp]) -> None:
         children = [child for child in nest.children if child.outer[-1] in outer]
         rest = self._outer_ranges(nest, len(outer))
-        self._share(children, rest, rows=_points(outer))
+        self._share(children, rest, rows=points_of(outer))
         for axis in ids(outer):
             self.draft.mark(axis, AxisKind.GROUP)
 
@@ -127,7 +116,7 @@ class Mapper:
             draft.apply(Interleave(axis, min(wanted, most), draft.new_ids()))
 
     def _map_points(self, nest: Nest, outer: list[UOp]) -> None:
-        draft, points = self.draft, _points(outer)
+        draft, points = self.draft, points_of(outer)
         is_light = all(map(is_cheap, nest.children))
         axis = self._flatten(ids(outer), vectors=is_light or points >= self.groups * self.threads)
         count = size_of(find_range(draft.kernel, axis))
@@ -206,15 +195,15 @@ class Mapper:
         kept = [axis for axis in nest.ranges if axis in child.scopes] if nest else []
         if not all(map(is_free, kept)):
             return
-        points = _points(kept)
+        points = points_of(kept)
         if kept and points >= SECTOR and _runs_down_columns(child, kept[-1]):
             blocks, least = self.groups * self.threads * 2 // points, MIN_BLOCK
         else:
             blocks, least = self.groups * 2 // points, MIN_BLOCK * self.threads
         # A sum that may be long is split: a spare phase costs less than an idle device.
-        if blocks < 4 or _most_points(child.ranges) < 4 * least:
+        if blocks < 4 or most_points(child.ranges) < 4 * least:
             return
-        block = max(power_of_two(1.5 * _points(child.ranges) / blocks), least)
+        block = max(power_of_two(1.5 * points_of(child.ranges) / blocks), least)
         axis = cut_into_blocks(self.draft, child, block)
         if axis is not None:
             outer = ids(self.draft.nests[axis].ranges)
@@ -231,13 +220,9 @@ def cut_into_blocks(draft: Draft, reduction: Nest, block: int) -> int | None:
     return None
 
 
-def is_free(axis: UOp) -> bool:
-    return axis.arg.kind is AxisKind.FREE
-
-
 def is_cheap(nest: Nest) -> bool:
     weight = sum(work.weight for work in nest.work)
-    return not nest.children and _most_points(nest.ranges) * weight <= CHEAP_NEST
+    return not nest.children and most_points(nest.ranges) * weight <= CHEAP_NEST
 
 
 def _runs_down_columns(child: Nest, outer: UOp) -> bool:

@@ -12,8 +12,8 @@ from uop.ir import Math, Ops, UOp, substitute, transform
 from uop.ir.algebra import simplify
 from uop.ir.loops import TRUE
 from uop_codegen.gpu.schedule.code import Axes
-from uop_codegen.gpu.schedule.mapping import is_free
 from uop_codegen.gpu.schedule.slabs import Operand
+from uop_codegen.loops.ranges import is_free
 from uop_codegen.schedule.nests import Nest
 
 
