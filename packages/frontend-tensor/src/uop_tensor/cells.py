@@ -174,7 +174,7 @@ def _needs_data(action: str) -> TraceError:
     file, line, _ = user_origin()
     tracer = trace.transform if (trace := ACTIVE.get()) else "jit"
     return TraceError(
-        f'{action} needs the data of a tensor, which {tracer} does not have while it traces\n'
+        f"{action} needs the data of a tensor, which {tracer} does not have while it traces\n"
         f'  File "{file}", line {line}\n'
         "Choose with uop.where, or return the tensor and read it outside."
     )
