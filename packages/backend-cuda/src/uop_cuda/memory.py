@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from uop.runtime.device import Memory
+from uop.runtime.device import Memory, check_part
 from uop_cuda.context import Context, Owned
 
 
@@ -31,8 +31,7 @@ class CudaMemory(Memory):
         self.address, self.nbytes, self.owner = address, nbytes, owner
 
     def view(self, offset: int, nbytes: int) -> CudaMemory:
-        if offset < 0 or nbytes < 0 or offset + nbytes > self.nbytes:
-            raise ValueError(f"{nbytes} bytes at {offset} are not within {self.nbytes} bytes")
+        check_part(self, offset, nbytes)
         return CudaMemory(self.address + offset, nbytes, self.owner)
 
     def device_address(self) -> int:

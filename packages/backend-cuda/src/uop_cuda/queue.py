@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from uop.runtime.device import Device, Event, Memory
+from uop.runtime.device import Device, Event, Memory, check_part
 from uop.settings import Options
 from uop_codegen.gpu import GridQueue, Launch
 from uop_cuda.context import Context
@@ -154,6 +154,5 @@ class CudaQueue(GridQueue):
 
 def _address(memory: Memory, nbytes: int) -> int:
     assert isinstance(memory, CudaMemory)
-    if nbytes > memory.nbytes:
-        raise ValueError(f"cannot copy {nbytes} bytes to or from a buffer of {memory.nbytes}")
+    check_part(memory, 0, nbytes)
     return memory.address

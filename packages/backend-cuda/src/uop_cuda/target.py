@@ -6,22 +6,16 @@ from functools import cache
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import Group, Ops, Stage
+from uop.ir import Ops, Stage
 from uop.ir.args import MatrixShape
 from uop.runtime.description import Description, Grid
-from uop_codegen.cstyle import EXCHANGE_BYTES
+from uop_codegen.cstyle import EXCHANGE_BYTES, common_ops
 from uop_cuda import nvrtc
 
 WARP = 32
 VECTOR_BYTES = 16
 """The widest access, and so the alignment that every buffer must have."""
 
-_BITWISE = {Ops.NOT, Ops.AND, Ops.OR, Ops.XOR}
-_ORDER = {Ops.MAX, Ops.MIN} | Group.COMPARISON
-_ARITHMETIC = {Ops.NEG, Ops.ABS, Ops.ADD, Ops.SUB, Ops.MUL} | _ORDER
-_INTEGER_OPS = _ARITHMETIC | _BITWISE | {Ops.TRUNCDIV, Ops.REM, Ops.SHL, Ops.SHR}
-# Transcendentals are left to `decompose`, whose errors are measured, and alike on every device.
-_FLOAT_OPS = _ARITHMETIC | Group.ROUNDING | {Ops.DIV, Ops.SQRT, Ops.MULADD, Ops.REM}
 _WORDS = (dtypes.int32, dtypes.uint32, dtypes.int64, dtypes.uint64)
 _FLOATS = (dtypes.float32, dtypes.float64)
 _STATIC_LOCAL_BYTES = 48 << 10
@@ -63,10 +57,9 @@ def describe(capability: int, multiprocessors: int = 132, l2_bytes: int = 50 << 
 
 
 def _native_ops(capability: int) -> frozenset[tuple[Ops, DType]]:
-    native = {(op, dtype) for op in _INTEGER_OPS for dtype in (*dtypes.INTEGERS, dtypes.index)}
+    native = common_ops(_FLOATS)
     native |= {(Ops.MULHI, dtype) for dtype in (*_WORDS, dtypes.index)}
-    native |= {(op, dtype) for op in _FLOAT_OPS for dtype in _FLOATS}
-    native |= {(op, dtypes.bool_) for op in _BITWISE | {Ops.EQ, Ops.NE}}
+    native |= {(op, dtype) for op in (Ops.MULADD, Ops.REM) for dtype in _FLOATS}
     native.add((Ops.CAST, dtypes.float16))
     if capability >= _AMPERE:
         native.add((Ops.CAST, dtypes.bfloat16))

@@ -8,13 +8,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Group, Ops, Stage
 from uop.runtime.description import Description, Grid
-from uop_codegen.cstyle import EXCHANGE_BYTES
-
-_BITWISE = {Ops.NOT, Ops.AND, Ops.OR, Ops.XOR}
-_ARITHMETIC = {Ops.NEG, Ops.ABS, Ops.ADD, Ops.SUB, Ops.MUL, Ops.MAX, Ops.MIN} | Group.COMPARISON
-_INTEGER_OPS = _ARITHMETIC | _BITWISE | Group.DIVISION | {Ops.MULHI, Ops.SHL, Ops.SHR}
-# OpenCL allows its exp, log, sin and the rest more error than uop does, so they are decomposed.
-_FLOAT_OPS = _ARITHMETIC | Group.ROUNDING | {Ops.DIV, Ops.SQRT}
+from uop_codegen.cstyle import EXCHANGE_BYTES, common_ops
 
 _THREADS = 256
 """Every GPU runs groups of this size even if they need many registers."""
@@ -61,16 +55,14 @@ def describe(device: cl.Device, *, as_gpu: bool) -> Description:
 
 
 def _native_ops(floats: dict[DType, int]) -> frozenset[tuple[Ops, DType]]:
-    ops = {
-        dtypes.bool_: _BITWISE | {Ops.EQ, Ops.NE},
-        **dict.fromkeys((*dtypes.INTEGERS, dtypes.index), _INTEGER_OPS),
-    }
+    native, integers = common_ops(floats), (*dtypes.INTEGERS, dtypes.index)
+    native |= {(op, dtype) for dtype in integers for op in (*Group.DIVISION, Ops.MULHI)}
     for dtype, config in floats.items():
         # The decomposed remainder is fast only with a fused multiply-add.
-        ops[dtype] = _FLOAT_OPS | {Ops.MULADD if config & cl.device_fp_config.FMA else Ops.REM}
-    native = {(op, dtype) for dtype in ops for op in (*ops[dtype], Ops.CAST)}
-    halves = (dtypes.float16, dtypes.bfloat16)
-    native |= {(op, dtype) for dtype in (*ops, *halves) for op in (Ops.WHERE, Ops.BITCAST)}
+        native.add((Ops.MULADD if config & cl.device_fp_config.FMA else Ops.REM, dtype))
+    computed, halves = (dtypes.bool_, *integers, *floats), (dtypes.float16, dtypes.bfloat16)
+    native |= {(Ops.CAST, dtype) for dtype in computed}
+    native |= {(op, dtype) for dtype in (*computed, *halves) for op in (Ops.WHERE, Ops.BITCAST)}
     return frozenset(native | {(Ops.CAST, dtypes.float16)})
 
 

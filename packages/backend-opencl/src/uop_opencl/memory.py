@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyopencl as cl
 
-from uop.runtime.device import Memory
+from uop.runtime.device import Memory, check_part
 from uop.runtime.pool import Lease
 
 
@@ -15,6 +15,5 @@ class OpenClMemory(Memory):
         self.lease, self.buffer, self.offset, self.nbytes = lease, lease.block, offset, nbytes
 
     def view(self, offset: int, nbytes: int) -> OpenClMemory:
-        if offset < 0 or nbytes < 0 or offset + nbytes > self.nbytes:
-            raise ValueError(f"{nbytes} bytes at {offset} are not within {self.nbytes} bytes")
+        check_part(self, offset, nbytes)
         return OpenClMemory(self.lease, self.offset + offset, nbytes)

@@ -7,7 +7,7 @@ from functools import cache
 import pyopencl as cl
 
 from uop.errors import DeviceError
-from uop.runtime.pool import ForkGuard
+from uop.runtime.fork_guard import ForkGuard
 
 
 @cache

@@ -16,7 +16,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from uop.errors import DeviceError
-from uop.runtime.device import Device, Event, Invocation, Memory
+from uop.runtime.device import Device, Event, Invocation, Memory, check_part
 from uop.runtime.locks import after_fork
 from uop.settings import Options
 from uop_codegen.gpu import GridQueue, Launch
@@ -166,8 +166,6 @@ class OpenClQueue(GridQueue):
 
 
 def _part(memory: Memory, nbytes: int) -> OpenClMemory:
-    """The driver checks a transfer only against the whole pooled buffer."""
     assert isinstance(memory, OpenClMemory)
-    if nbytes > memory.nbytes:
-        raise ValueError(f"a transfer of {nbytes} bytes does not fit a memory of {memory.nbytes}")
+    check_part(memory, 0, nbytes)
     return memory

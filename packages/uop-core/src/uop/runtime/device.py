@@ -53,6 +53,12 @@ class Memory(ABC):
         return start < other_start + other.nbytes and other_start < start + self.nbytes
 
 
+def check_part(memory: Memory, offset: int, nbytes: int) -> None:
+    """For views and copies, which a driver would check only against the whole pooled block."""
+    if offset < 0 or nbytes < 0 or offset + nbytes > memory.nbytes:
+        raise ValueError(f"{nbytes} bytes at {offset} are not within a memory of {memory.nbytes}")
+
+
 class Sharing(ABC):
     """Lets other libraries share memory that the host cannot address, as DLPack does."""
 

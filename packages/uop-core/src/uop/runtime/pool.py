@@ -1,4 +1,4 @@
-"""What every GPU backend needs around its driver: a pool of memory, and a guard against `fork`.
+"""A pool of a GPU's memory, which gives back its idle blocks before it reports that none is left.
 
 A block is used again as soon as it is released, even if work on it is pending. That is safe while
 one in-order queue does all the work. A block comes back through `__del__`, which may run in any
@@ -8,17 +8,12 @@ thread and in the middle of any line here, so nothing waits for a lock.
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from uop.errors import DeviceError
-from uop.runtime.locks import after_fork
+from uop.runtime.fork_guard import ForkGuard
 
 Block = TypeVar("Block")
-
-_process = [os.getpid()]
-after_fork(lambda: _process.__setitem__(0, os.getpid()))
 
 
 def size_class(nbytes: int, alignment: int) -> int:
@@ -27,25 +22,6 @@ def size_class(nbytes: int, alignment: int) -> int:
         return max(nbytes + alignment - 1 & -alignment, alignment)
     step = 1 << nbytes.bit_length() - 4
     return nbytes + step - 1 & -step
-
-
-class ForkGuard:
-    """Make one when a driver is first initialised, and `check` it before each use of the driver."""
-
-    def __init__(self, name: str) -> None:
-        self._name, self._owner, self._process = name, _process[0], _process
-
-    @property
-    def is_forked(self) -> bool:
-        return self._process[0] != self._owner
-
-    def check(self) -> None:
-        if self._process[0] != self._owner:
-            raise DeviceError(
-                f"{self._name} was first used in process {self._owner}, and its driver does not "
-                "survive a fork. Start processes with multiprocessing.get_context('spawn'), or "
-                f"fork before the first use of {self._name}."
-            )
 
 
 class Lease(Generic[Block]):
