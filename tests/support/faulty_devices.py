@@ -5,7 +5,8 @@ import dataclasses
 from uop import DeviceError, DTypeError, dtypes
 from uop.ir import Ops, UOp, transform
 from uop.plugins import hookimpl, registry
-from uop_interp.device import DESCRIPTION, HostMemory, InterpDevice
+from uop.runtime.immediate import ArrayMemory
+from uop_interp.device import DESCRIPTION, InterpDevice
 
 
 def truncate(node):
@@ -48,7 +49,7 @@ class Miscompiling(InterpDevice):
 
 
 class LostOffsets(InterpDevice):
-    class Memory(HostMemory):
+    class Memory(ArrayMemory):
         def view(self, offset, nbytes):
             return super().view(0, nbytes)
 

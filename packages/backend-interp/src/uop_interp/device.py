@@ -6,8 +6,6 @@ import itertools
 import json
 import os
 import sys
-import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,8 @@ from uop.errors import DeviceError
 from uop.ir import Group, Stage, UOp
 from uop.ir.printers import from_table, listing, to_table
 from uop.runtime.description import Description
-from uop.runtime.device import Binary, Device, Event, Invocation, Memory, Queue
+from uop.runtime.device import Binary, Device
+from uop.runtime.immediate import ArrayMemory, ImmediateQueue
 from uop.settings import Options
 from uop_interp.memory import POISON
 from uop_interp.program import Program
@@ -34,60 +33,16 @@ DESCRIPTION = Description(
 )
 
 
-class HostMemory(Memory):
-    __slots__ = ("__weakref__", "_bytes", "nbytes")
-
-    def __init__(self, array: NDArray[np.uint8]) -> None:
-        self._bytes, self.nbytes = array, array.size
-
-    def view(self, offset: int, nbytes: int) -> HostMemory:
-        if not 0 <= offset <= offset + nbytes <= self.nbytes:
-            raise ValueError(f"{nbytes} bytes at {offset} are not within {self.nbytes} bytes")
-        return HostMemory(self._bytes[offset : offset + nbytes])
-
-    def host_array(self) -> NDArray[np.uint8]:
-        return self._bytes
-
-
-class Finished(Event):
-    def wait(self) -> None:
-        """All that was submitted is done already."""
-
-
-class InterpQueue(Queue):
-    def write(self, target: Memory, source: NDArray[np.uint8]) -> None:
-        _bytes_of(target)[: source.size] = source
-
-    def read(self, target: NDArray[np.uint8], source: Memory) -> None:
-        target[:] = _bytes_of(source)[: target.size]
-
-    def copy(self, target: Memory, source: Memory) -> None:
-        self.write(target, _bytes_of(source))
-
-    def submit(
-        self,
-        batch: Sequence[Invocation],
-        buffers: Sequence[Memory | None],
-        scalars: Sequence[int],
-        options: Options,
-        times: list[float] | None = None,
-    ) -> None:
-        for program, buffer_places, scalar_places in batch:
-            start = time.perf_counter()
-            arrays = [
-                _elements(buffers[place], program.buffer_dtypes.get(slot))
-                for slot, place in enumerate(buffer_places)
-            ]
-            numbers = [
-                _number(scalars[place], program.scalar_dtypes.get(name, dtypes.uint64))
-                for name, place in zip(program.signature.scalars, scalar_places, strict=True)
-            ]
-            program.run(arrays, numbers)
-            if times is not None:
-                times.append(time.perf_counter() - start)
-
-    def record(self) -> Event:
-        return Finished()
+class InterpQueue(ImmediateQueue):
+    def run(self, program: Program, buffers: list[NDArray[np.uint8]], scalars: list[int]) -> None:
+        arrays = [
+            _elements(data, program.buffer_dtypes.get(slot)) for slot, data in enumerate(buffers)
+        ]
+        numbers = [
+            _number(bits, program.scalar_dtypes.get(name, dtypes.uint64))
+            for name, bits in zip(program.signature.scalars, scalars, strict=True)
+        ]
+        program.run(arrays, numbers)
 
 
 class InterpDevice(Device):
@@ -99,16 +54,16 @@ class InterpDevice(Device):
     def describe(self, options: Options) -> Description:
         return DESCRIPTION
 
-    def allocate(self, nbytes: int) -> HostMemory:
+    def allocate(self, nbytes: int) -> ArrayMemory:
         # Poison touches every page, so a system that overcommits would kill the process instead.
         if nbytes > _physical_memory():
             raise MemoryError(
                 f"interp cannot allocate {nbytes} bytes: the machine has {_physical_memory()}"
             )
-        return HostMemory(np.full(nbytes, POISON, np.uint8))
+        return ArrayMemory(np.full(nbytes, POISON, np.uint8))
 
-    def adopt(self, array: NDArray[np.uint8]) -> HostMemory:
-        return HostMemory(array)
+    def adopt(self, array: NDArray[np.uint8]) -> ArrayMemory:
+        return ArrayMemory(array)
 
     def compile(self, kernel: UOp, options: Options) -> Binary:
         return Binary(kernel.arg.name, listing(kernel), json.dumps(to_table([kernel])).encode())
@@ -124,17 +79,10 @@ def _physical_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def _bytes_of(memory: Memory | None) -> NDArray[np.uint8]:
-    if not isinstance(memory, HostMemory):
-        raise DeviceError(f"interp was given {memory!r}, which is not its own memory")
-    return memory.host_array()
-
-
-def _elements(memory: Memory | None, dtype: DType | None) -> NDArray[Any]:
+def _elements(data: NDArray[np.uint8], dtype: DType | None) -> NDArray[Any]:
     """A buffer as the kernel sees it. One that the kernel never names has no dtype."""
     if dtype is None:
         return np.empty(0)
-    data = _bytes_of(memory)
     return data[: data.size - data.size % dtype.itemsize].view(dtype.numpy)
 
 

@@ -5,9 +5,7 @@ import os
 import platform
 import shutil
 import subprocess
-import time
 import weakref
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import NamedTemporaryFile, mkdtemp
 from typing import Any
@@ -19,58 +17,19 @@ from uop import CompileError, DeviceError, Options
 from uop.dtypes import TENSOR_DTYPES
 from uop.ir import Stage, UOp
 from uop.runtime.description import Description
-from uop.runtime.device import Binary, Device, Event, Invocation, Memory, Queue
+from uop.runtime.device import Binary, Device, Memory
+from uop.runtime.immediate import ArrayMemory, ImmediateQueue
 from uop_example_c.render import NATIVE, render
 
 # In uop integers wrap, a product is rounded before it is added, and arguments may overlap.
 FLAGS = ("-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-O1")
 
 
-class Bytes(Memory):
-    def __init__(self, array: NDArray[np.uint8]) -> None:
-        self.array, self.nbytes = array, array.size
-
-    def view(self, offset: int, nbytes: int) -> Memory:
-        return Bytes(self.array[offset : offset + nbytes])
-
-    def host_array(self) -> NDArray[np.uint8]:
-        return self.array
-
-
-class Immediate(Queue, Event):
-    """Work is done when it is submitted, so the queue is its own event."""
-
-    def write(self, target: Any, source: NDArray[np.uint8]) -> None:
-        target.array[: source.size] = source
-
-    def read(self, target: NDArray[np.uint8], source: Any) -> None:
-        target[:] = source.array[: target.size]
-
-    def copy(self, target: Any, source: Any) -> None:
-        self.write(target, source.array)
-
-    def submit(
-        self,
-        batch: Sequence[Invocation],
-        buffers: Sequence[Any],
-        scalars: Sequence[int],
-        options: Options,
-        times: list[float] | None = None,
-    ) -> None:
-        for library, buffer_places, scalar_places in batch:
-            words = [buffers[place].array.ctypes.data for place in buffer_places]
-            words += [scalars[place] for place in scalar_places]
-            start = time.perf_counter()
-            if library.kernel((ctypes.c_uint64 * len(words))(*words)):
-                raise MemoryError("c has no memory left for a kernel's local arrays")
-            if times is not None:
-                times.append(time.perf_counter() - start)
-
-    def record(self) -> Event:
-        return self
-
-    def wait(self) -> None:
-        """Nothing is ever pending."""
+class CQueue(ImmediateQueue):
+    def run(self, program: Any, buffers: list[NDArray[np.uint8]], scalars: list[int]) -> None:
+        words = [array.ctypes.data for array in buffers] + scalars
+        if program.kernel((ctypes.c_uint64 * len(words))(*words)):
+            raise MemoryError("c has no memory left for a kernel's local arrays")
 
 
 class CDevice(Device):
@@ -80,7 +39,7 @@ class CDevice(Device):
         wanted = os.environ.get("CC", "cc")
         if (compiler := shutil.which(wanted)) is None:
             raise DeviceError(f"c found no compiler {wanted!r}. Install GCC or Clang, or set CC.")
-        self.name, self.queue, self._compiler = "c", Immediate(), compiler
+        self.name, self.queue, self._compiler = "c", CQueue(), compiler
         target = f"{platform.machine()} {compiler}"
         self._description = Description(
             target, Stage.LOOPS, frozenset(TENSOR_DTYPES), NATIVE, local_memory=256 << 10
@@ -90,10 +49,10 @@ class CDevice(Device):
         return self._description
 
     def allocate(self, nbytes: int) -> Memory:
-        return Bytes(np.empty(nbytes, np.uint8))
+        return ArrayMemory(np.empty(nbytes, np.uint8))
 
     def adopt(self, array: NDArray[np.uint8]) -> Memory:
-        return Bytes(array)
+        return ArrayMemory(array)
 
     def compile(self, kernel: UOp, options: Options) -> Binary:
         source, folder = render(kernel), Path(mkdtemp(prefix="uop-c-"))

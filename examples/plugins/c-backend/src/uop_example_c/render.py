@@ -4,7 +4,7 @@ A version of a memory is a pointer, and a half is its 16 bits. Every loop runs i
 right for any kind of range. uop builds each op that is not in `NATIVE` from those that are.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,8 +12,9 @@ import uop
 from uop import DType
 from uop.dtypes import TENSOR_DTYPES, index
 from uop.ir import Branch, Group, Loop, Ops, UOp
-from uop_codegen.linearize import Block, linearize
+from uop_codegen.linearize import Block, linearize, visit_blocks
 
+Names = dict[UOp, str]
 _PRELUDE = """\
 #include <stdint.h>
 #define BITS(From, To, x) ((union { From from; To to; }){x}).to
@@ -74,7 +75,7 @@ def _cast(x: str, source: DType, target: DType) -> str:
     return f"{x} != {x} ? 0 : {x} <= {low} ? {low} : {x} >= {high} ? {high} : ({_type(target)}){x}"
 
 
-def _expression(node: UOp, names: dict[UOp, str], arguments: list[str | None]) -> str:
+def _expression(node: UOp, names: Names, arguments: list[str | None]) -> str:
     op, dtype, operands = node.op, node.dtype, [names[source] for source in node.src]
     if op in _FORMS:
         return _FORMS[op].format(*operands, type=_type(dtype), bits=dtype.bits, arg=node.arg)
@@ -99,7 +100,7 @@ def _expression(node: UOp, names: dict[UOp, str], arguments: list[str | None]) -
     raise uop.CompileError(f"c cannot render {op.name} of {dtype}")
 
 
-def _atomic(node: UOp, names: dict[UOp, str]) -> Iterator[str]:
+def _atomic(node: UOp, names: Names) -> Iterator[str]:
     name, dtype = names[node], node.src[2].dtype
     memory, position, value = (names[source] for source in node.src)
     widen, narrow = (f"from_{dtype}", f"to_{dtype}") if dtype.is_half else ("", "")
@@ -108,25 +109,27 @@ def _atomic(node: UOp, names: dict[UOp, str]) -> Iterator[str]:
     yield f"{memory}[{position}] = {narrow}({combined});"
 
 
-def _loop(loop: Loop, body: Block, names: dict[UOp, str]) -> Iterator[str | Block]:
-    yield from (f"{_type(x.dtype)} {names[x]}_next = {names[x.src[1]]};" for x in loop.carries)
+def _loop(loop: Loop, body: Block, names: Names, lines: list[str]) -> Iterator[Block]:
+    lines += [f"{_type(x.dtype)} {names[x]}_next = {names[x.src[1]]};" for x in loop.carries]
     i, running = names[loop.scope], f"{names[loop.running]}_next"
     tests = [f"{i} < {names[loop.scope.src[0]]}"] if loop.scope.op is Ops.RANGE else []
     tests += [running] if loop.running.op is Ops.CARRY else []
-    yield from (f"for (int64_t {i} = 0; {' && '.join(tests)}; {i}++) {{", body)
+    lines.append(f"for (int64_t {i} = 0; {' && '.join(tests)}; {i}++) {{")
+    yield body
     for carry, update in zip(loop.carries, loop.updates, strict=True):
-        yield f"{names[carry]}_next = {names[update]};"
-    yield "}"
+        lines.append(f"{names[carry]}_next = {names[update]};")
+    lines.append("}")
 
 
-def _branch(node: UOp, sides: tuple[Block, ...], names: dict[UOp, str]) -> Iterator[str | Block]:
+def _branch(node: UOp, sides: Sequence[Block], names: Names, lines: list[str]) -> Iterator[Block]:
     name, branch = names[node], Branch.of(node)
-    yield from (f"{_type(x.dtype)} {name}_{slot};" for slot, x in enumerate(branch.yes))
+    lines += [f"{_type(x.dtype)} {name}_{slot};" for slot, x in enumerate(branch.yes)]
     heads = f"if ({names[branch.condition]}) {{", "} else {"
     for head, side, values in zip(heads, sides, (branch.yes, branch.no), strict=True):
-        yield from (head, side)
-        yield from (f"{name}_{slot} = {names[x]};" for slot, x in enumerate(values))
-    yield "}"
+        lines.append(head)
+        yield side
+        lines += [f"{name}_{slot} = {names[x]};" for slot, x in enumerate(values)]
+    lines.append("}")
 
 
 def render(kernel: UOp) -> str:
@@ -147,21 +150,16 @@ def render(kernel: UOp) -> str:
         lines.append(f"__builtin_calloc({size} > 0 ? {size} : 1, sizeof *{name});")
         lines.append(f"if (!{name}) return 1;")
 
-    def contents(block: Block) -> Iterator[str | Block]:
+    def write(block: Block) -> Iterator[Block]:
         for node, blocks in block.statements:
             if node.op in Group.LOOP:
-                yield from _loop(Loop.of(node), blocks[0], names)
+                yield from _loop(Loop.of(node), blocks[0], names, lines)
             elif node.op is Ops.IF:
-                yield from _branch(node, blocks, names)
+                yield from _branch(node, blocks, names, lines)
             elif node.op is Ops.ATOMIC:
-                yield from _atomic(node, names)
+                lines.extend(_atomic(node, names))
             elif node not in early and node.op not in Group.SCOPE:
-                yield define(node)
+                lines.append(define(node))
 
-    pending: list[str | Block] = ["return 0;\n}\n", linearize(kernel)]
-    while pending:
-        if isinstance(item := pending.pop(), Block):
-            pending += reversed(list(contents(item)))
-        else:
-            lines.append(item)
-    return "\n".join(lines)
+    visit_blocks(linearize(kernel), write)
+    return "\n".join([*lines, "return 0;\n}\n"])
