@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as hnp
 
 import uop
 from support.array_api_calls import ALL, BOOL, CALLS, ELEMENTWISE, FLOATS, Draw, call
-from support.tensor_checks import assert_close, assert_same
+from uop_conformance.comparisons import assert_close, assert_same
 
 EFFORTS = pytest.mark.parametrize("examples", [6, pytest.param(100, marks=pytest.mark.slow)])
 ROUNDED = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import assert_close, assert_same
+from uop_conformance.comparisons import assert_close, assert_same
 
 SIZES = {"i": 2, "j": 3, "k": 4, "l": 5, "J": 3, "z": 0}
 SUBSCRIPTS = """

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import uop
-from support.tensor_checks import BFLOAT16, assert_close, assert_same
+from support.numpy_dtypes import BFLOAT16
+from uop_conformance.comparisons import assert_close, assert_same
 
 UNARY = "expm1 log1p log10 tan asin acos atan sinh cosh asinh acosh atanh"
 SEAMS = [0, 1e-9, 0.3, 0.5, 0.7, 0.999, 1, 1.001, 3, 20, 20.5, 2.0**28, 1e12, 1e100]

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import DTYPES, assert_same, counting
+from support.numpy_dtypes import DTYPES
+from uop_conformance.comparisons import assert_same
+from uop_conformance.samples import counting
 
 WITH_JAX = """
 import jax.numpy as jnp, numpy as np, uop

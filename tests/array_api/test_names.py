@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import DTYPES, assert_same, counting
+from support.numpy_dtypes import DTYPES
+from uop_conformance.comparisons import assert_same
+from uop_conformance.samples import counting
 
 NOT_STANDARD = {"Device", "ArrayAPIStrictFlags", "__version__"}
 NAMES = [name for name in strict.__all__ if name not in NOT_STANDARD and "strict" not in name]

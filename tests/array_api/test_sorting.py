@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import uop
-from support.tensor_checks import DTYPES, assert_same
+from support.numpy_dtypes import DTYPES
+from uop_conformance.comparisons import assert_same
 
 
 def scrambled(dtype, *shape):

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import assert_same
 from uop.ir import Ops, UOp, substitute, tensors, verify
 from uop.ir.args import Stage
 from uop.plugins import PassContext
 from uop.plugins.registry import get_device
 from uop.runtime.description import Grid
 from uop_codegen.scans import block_scans
+from uop_conformance.comparisons import assert_same
 from uop_tensor.tensor import from_graph
 
 

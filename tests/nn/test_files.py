@@ -10,7 +10,9 @@ import safetensors.torch
 import torch
 
 import uop
-from support.tensor_checks import DTYPES, assert_same, counting
+from support.numpy_dtypes import DTYPES
+from uop_conformance.comparisons import assert_same
+from uop_conformance.samples import counting
 
 ARRAYS = {dtype.name: counting(1, 3).astype(dtype) for dtype in DTYPES}
 ARRAYS |= {"scalar": np.array(-0.0), "empty": counting(2, 0), "名前": counting(2, 3)}

@@ -6,7 +6,8 @@ import torch
 
 import uop
 import uop.nn.functional as F
-from support.tensor_checks import BFLOAT16, assert_close
+from support.numpy_dtypes import BFLOAT16
+from uop_conformance.comparisons import assert_close
 
 pytestmark = pytest.mark.usefixtures("device")
 ATTENTION = "scaled_dot_product_attention"

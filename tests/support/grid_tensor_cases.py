@@ -10,7 +10,7 @@ import numpy as np
 
 import uop
 import uop.nn.functional as F
-from support.tensor_checks import BFLOAT16
+from support.numpy_dtypes import BFLOAT16
 
 
 class Case(NamedTuple):

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 import uop
-from support.tensor_checks import BFLOAT16, DTYPES, assert_same, counting
+from support.numpy_dtypes import BFLOAT16, DTYPES
+from uop_conformance.comparisons import assert_same
+from uop_conformance.samples import counting
 
 pytestmark = pytest.mark.usefixtures("device")
 LAYOUTS = {

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import BFLOAT16, DTYPES, FLOATS, INTEGERS, assert_close, assert_same
+from support.numpy_dtypes import BFLOAT16, DTYPES, FLOATS, INTEGERS
+from uop_conformance.comparisons import assert_close, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import BFLOAT16, DTYPES, assert_close, assert_same, counting
+from support.numpy_dtypes import BFLOAT16, DTYPES
+from uop_conformance.comparisons import assert_close, assert_same
+from uop_conformance.samples import counting
 
 EXPRESSIONS = """
     xp.zeros((2, 0, 3), xp.int8)

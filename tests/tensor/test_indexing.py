@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import assert_same, counting
+from uop_conformance.comparisons import assert_same
+from uop_conformance.samples import counting
 
 KEYS = [
     np.s_[1],

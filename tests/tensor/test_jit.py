@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import assert_close, assert_same, counting
+from uop_conformance.comparisons import assert_close, assert_same
+from uop_conformance.samples import counting
 
 
 def counted(function, **settings):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import uop
-from support.tensor_checks import FLOATS
+from support.numpy_dtypes import FLOATS
 
 COUNT = 20_000
 
