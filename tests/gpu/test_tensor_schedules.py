@@ -199,6 +199,25 @@ def test_a_scatter_whose_writes_may_all_meet_uses_atomics():
     assert recorded.nodes(Ops.ATOMIC)
 
 
+def test_under_strict_math_a_scatter_adds_floats_in_order():
+    table, rows, _ = PLAIN["atomic scatter"].inputs
+    slopes = np.tile(np.float32([2**24, 1, -(2**24)]), 10)
+    with on_grid("cpu", SMALL) as recorded:
+        with uop.options(math="strict"):
+            found = gather_gradient(*map(uop.asarray, (table, rows, slopes)))
+        assert found.tolist() == add_at(table, rows, slopes).tolist()
+    assert not recorded.nodes(Ops.ATOMIC)
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, uop.jit, uop.vmap])
+def test_under_strict_math_a_long_running_sum_adds_floats_in_order(transform):
+    x = np.random.default_rng(0).standard_normal((2, 700), np.float32)
+    with on_grid("cpu", SMALL):
+        with uop.options(math="strict"):
+            found = transform(lambda x: x.cumsum(-1))(uop.asarray(x))
+        np.testing.assert_array_equal(found.numpy(), x.cumsum(-1))
+
+
 def test_a_scatter_of_wide_rows_gives_each_column_a_thread_and_needs_no_atomics():
     inputs = whole(9, 70), PLAIN["atomic scatter"].inputs[1], whole(30, 70)
     with on_grid("cpu", SMALL) as recorded:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from uop.ir import Dim, Ops, UOp, simplify, tensors, transform
+from uop.ir import Dim, Math, Ops, UOp, simplify, tensors, transform
 from uop.ir.node import as_node
 from uop.ir.shapes import as_dim
 from uop.ir.sizes import typical_count
@@ -30,7 +30,7 @@ def block_scans(graph: UOp, context: PassContext) -> UOp:
             return None
         op, (axis,) = node.arg.op, node.arg.axes
         # A block's product may overflow where the running product does not.
-        if node.dtype.is_float and (op is Ops.MUL or context.options.math == "strict"):
+        if node.dtype.is_float and (op is Ops.MUL or node.tag is Math.STRICT):
             return None
         lines = typical_count(_with(node.shape, axis))
         if not 0 < lines < grid.units * grid.threads:

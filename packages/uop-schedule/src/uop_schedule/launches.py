@@ -11,7 +11,7 @@ from uop.ir.node import as_node
 from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
 from uop.runtime.schedule import KernelCall
-from uop_schedule.kernels import Memories, Step
+from uop_schedule.kernels import Memories, Step, Write
 
 MAX_NESTS = 4
 
@@ -58,13 +58,7 @@ def _is_pointwise(step: Step) -> bool:
 def kernel_call(steps: Sequence[Step], slots: Mapping[UOp, int], memories: Memories) -> KernelCall:
     if (call := steps[0].call) is not None:
         return _user_call(call, steps[0], slots)
-    body = UOp.sink(
-        *[
-            loops.stage(memories.param(w.target), w.position, w.value, w.ranges, w.combine)
-            for step in steps
-            for w in step.writes
-        ]
-    )
+    body = UOp.sink(*[_stage(write, memories) for step in steps for write in step.writes])
     nodes = body.toposort()
     variables = [node for node in nodes if node.op is Ops.VARIABLE]
     renamed = {v: v.replace(arg=v.arg._replace(name=f"s{n}")) for n, v in enumerate(variables)}
@@ -79,6 +73,12 @@ def kernel_call(steps: Sequence[Step], slots: Mapping[UOp, int], memories: Memor
     signature = Signature(_name(body, nodes), len(params), names)
     kernel = loops.renumber(substitute(body, renamed).replace(arg=signature))
     return KernelCall(kernel, tuple(params), tuple(variables), _flops(nodes), _bytes_moved(nodes))
+
+
+def _stage(write: Write, memories: Memories) -> UOp:
+    target, position, value, ranges, combine = write
+    stage = loops.stage(memories.param(target), position, value, ranges, combine)
+    return stage if combine is None else stage.replace(tag=target.tag)
 
 
 def _user_call(call: UOp, step: Step, slots: Mapping[UOp, int]) -> KernelCall:

@@ -26,7 +26,7 @@ def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
     if device.grid.lockstep:
         draft = Draft(kernel, device)
         _merge_contiguous(draft)
-        gpu.map_threads(draft, device.grid, is_strict=context.options.math == "strict")
+        gpu.map_threads(draft, device.grid)
     else:
         draft = _draft(kernel, device)
         gpu.map_tasks(draft)

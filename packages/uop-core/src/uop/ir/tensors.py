@@ -10,9 +10,10 @@ from collections.abc import Iterable, Sequence
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
-from uop.ir.args import BufferId, Callee, Fault, Reduction, Window
+from uop.ir.args import BufferId, Callee, Fault, Math, Reduction, Window
 from uop.ir.node import Dim, UOp, as_node
 from uop.ir.ops import Ops
+from uop.settings import current_options
 
 _RESHAPE = Ops.RESHAPE  # Read at every launch, and a global is faster than a member of an enum.
 
@@ -131,8 +132,14 @@ def reduce(x: UOp, op: Ops, axes: Iterable[int]) -> UOp:
     return UOp(Ops.REDUCE, x.dtype, (x,), Reduction(op, axes)) if axes else x
 
 
+def _strictness(x: UOp, op: Ops | None) -> Math | None:
+    """The tag that keeps floats combining in order. No pass sees the option: it is in the graph."""
+    is_strict = op is not None and x.dtype.is_float and current_options().math == "strict"
+    return Math.STRICT if is_strict else None
+
+
 def scan(x: UOp, op: Ops, axis: int) -> UOp:
-    return UOp(Ops.SCAN, x.dtype, (x,), Reduction(op, (axis,)))
+    return UOp(Ops.SCAN, x.dtype, (x,), Reduction(op, (axis,)), _strictness(x, op))
 
 
 def gather(x: UOp, positions: UOp) -> UOp:
@@ -152,7 +159,8 @@ def assign(x: UOp, positions: UOp, value: UOp) -> UOp:
 
 def scatter(x: UOp, positions: UOp, value: UOp, op: Ops | None = None) -> UOp:
     """As `assign`, but positions may repeat: the last wins, or `op` combines them in order."""
-    return reshape(UOp(Ops.SCATTER, x.dtype, (flatten(x), positions, value), op), x.shape)
+    src = (flatten(x), positions, value)
+    return reshape(UOp(Ops.SCATTER, x.dtype, src, op, _strictness(x, op)), x.shape)
 
 
 def check(x: UOp, flag: UOp, faults: Fault | tuple[Fault, ...]) -> UOp:

@@ -23,7 +23,7 @@ def map_tasks(draft: Draft) -> None:
             draft.mark(node.arg.id, AxisKind.GROUP)
 
 
-def map_threads(draft: Draft, grid: Grid, *, is_strict: bool) -> None:
+def map_threads(draft: Draft, grid: Grid) -> None:
     mapper = Mapper(draft, grid)
     tilings: list[Step] = []
     outermost = draft.outermost
@@ -33,7 +33,7 @@ def map_threads(draft: Draft, grid: Grid, *, is_strict: bool) -> None:
             mapper.map_total(axis)
             continue
         if nest.ranges[0].arg.kind is AxisKind.ORDERED:
-            release_scatter(draft, grid, nest, is_strict=is_strict)
+            release_scatter(draft, grid, nest)
         if (attention := plan_attention(draft, grid, draft.nests[axis])) is not None:
             tilings.append(attention)
             continue

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from uop.ir import Ops, UOp
+from uop.ir import Math, Ops, UOp
 from uop.ir.algebra import linear_form
 from uop.ir.sizes import typical_count
 from uop.runtime.description import Grid
@@ -23,6 +23,7 @@ def release_scatter(draft: Draft, grid: Grid, nest: Nest) -> None:
     # Any device can swap a word, which is slow, but not as slow as running on a few threads.
     is_native = (scatter.arg, dtype) in grid.atomics
     can_combine = is_native or (scatter.arg is not None and dtype.itemsize == _WORD)
+    can_combine &= scatter.tag is not Math.STRICT  # Atomics combine in any order.
     enough = grid.units * grid.threads if is_native else grid.threads
     is_few = typical_count(axis.src[0] for axis in apart) < enough and len(apart) < len(nest.ranges)
     if can_combine and is_few:
