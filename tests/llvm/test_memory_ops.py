@@ -204,6 +204,15 @@ def test_a_matrix_instruction_multiplies_and_adds(narrow, wide, shape):
     np.testing.assert_array_equal(arrays[2], a @ b + c)
 
 
+def test_a_custom_write_is_an_llvm_instruction_that_later_loads_see():
+    values = np.array([5, 0], np.int32)
+    (memory,) = params(values)
+    operands = (memory, loops.load(memory, 0) + 2)
+    written = UOp(Ops.CUSTOM_WRITE, memory.dtype, operands, "store i32 {1}, ptr {0}")
+    run(kernel(1, loops.store(written, 1, loops.load(written, 0) * 3)), [values])
+    assert values.tolist() == [7, 21]
+
+
 def test_a_custom_op_is_an_llvm_expression():
     values = np.array([0b1011], np.int32)
     (memory,) = params(values)

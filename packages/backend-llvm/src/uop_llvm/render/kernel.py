@@ -36,7 +36,11 @@ def render(root: Block, target: Target) -> str:
 
 def _custom(code: Function, node: UOp, *operands: str) -> str:
     # LLVM's own syntax has braces, so `str.format` would trip over it.
-    return code.let(re.sub(r"\{(\d+)\}", lambda match: operands[int(match[1])], node.arg))
+    text = re.sub(r"\{(\d+)\}", lambda match: operands[int(match[1])], node.arg)
+    if node.op is Ops.CUSTOM:
+        return code.let(text)
+    code.do(text)
+    return operands[0]
 
 
 def _first_operand(code: Function, node: UOp, first: str, *others: str) -> str:
@@ -55,7 +59,7 @@ _RULES: dict[Ops, Rule] = {
     Ops.LANE: lanes.lane,
     Ops.REDUCE_LANES: lanes.reduce_lanes,
     Ops.MMA: lanes.matrix_multiply_add,
-    Ops.CUSTOM: _custom,
+    **dict.fromkeys(Group.CUSTOM, _custom),
 }
 
 
