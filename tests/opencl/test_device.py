@@ -95,6 +95,14 @@ def test_another_process_loads_the_binary_without_any_source(tmp_path):
     assert in_new_process(code, **settings) == "[0, 5, 10]\n0\n"
 
 
+def test_with_no_disk_cache_the_driver_is_not_asked_for_a_binary():
+    (memory,) = params(np.zeros(1, np.int32))
+    seven = UOp.const(7, dtypes.int32)
+    binary = opencl().compile(kernel(1, loops.store(memory, 0, seven)), uop.Options(cache_dir=""))
+    assert binary.code.endswith(binary.source.encode())
+    assert all(opencl().load(binary).entries for _ in range(2))
+
+
 def test_gpus_are_numbered_first_and_a_broken_platform_hides_no_other(monkeypatch):
     def device(name, kind, available=True):
         platform = SimpleNamespace(name="mock")
@@ -220,6 +228,15 @@ def test_float64_on_a_device_without_it_names_the_way_out(monkeypatch, wrap):
         assert x.tolist() == [3, 8]
         with pytest.raises(DTypeError, match="float64"):
             (uop.ones(2, dtype=uop.float64) + 1).realize()
+
+
+def test_float32_ranges_need_no_float64(monkeypatch):
+    own = opencl()._own
+    narrow = dataclasses.replace(own, dtypes=own.dtypes - {dtypes.float64})
+    monkeypatch.setattr(opencl(), "_own", narrow)
+    with uop.options(device="opencl"):
+        both = uop.stack([uop.linspace(0, 1, 5), uop.arange(1, 3.5, 0.5)])
+        assert both.tolist() == [[0, 0.25, 0.5, 0.75, 1], [1, 1.5, 2, 2.5, 3]]
 
 
 def test_the_code_of_the_manual_runs(tmp_path, capsys):

@@ -26,6 +26,8 @@ __all__ = ["OpenClDevice"]
 
 _NO_CACHE: Any = False
 """pyopencl would keep a second copy of each binary, where `cache_dir` has no say."""
+_SOURCE = b"// OpenCL C\n"
+"""Starts code that is a source, and not a binary."""
 
 
 class OpenClDevice(GridDevice):
@@ -41,6 +43,7 @@ class OpenClDevice(GridDevice):
             self._as_gpu = describe(device, as_gpu=True)
             self._flags = compiler_options(device)
             limits = device.global_mem_size, device.max_mem_alloc_size
+        self._unloaded: dict[bytes, cl.Program] = {}
         self.pool = Pool(self.name, self.queue.new_buffer, self.queue.finish, *limits)
 
     def describe(self, options: Options) -> Description:
@@ -65,14 +68,25 @@ class OpenClDevice(GridDevice):
         return render(kernels, OpenClDialect(calls_are_cheap=on_cpu), description)
 
     def build(self, name: str, source: str, options: Options) -> bytes:
+        """The driver's binary, or the source if none would be kept: PoCL compiles again for one."""
         with driver_calls(self.name):
             try:
-                program = cl.Program(self._context, source).build(self._flags, cache_dir=_NO_CACHE)
+                program = self._from_source(source)
             except cl.RuntimeError as error:  # pyopencl puts the log in its message.
                 raise compiler_failure(self.name, name, source, ".cl", str(error)) from None
-            return bytes(program.get_info(cl.program_info.BINARIES)[0])
+            if options.cache_dir != "":
+                return bytes(program.get_info(cl.program_info.BINARIES)[0])
+        code = _SOURCE + source.encode()
+        self._unloaded[code] = program
+        return code
+
+    def _from_source(self, source: str) -> cl.Program:
+        return cl.Program(self._context, source).build(self._flags, cache_dir=_NO_CACHE)
 
     def load_entries(self, code: bytes, entries: Sequence[str]) -> Mapping[str, cl.Kernel]:
         with driver_calls(self.name):
-            program = cl.Program(self._context, [self._device], [code]).build(self._flags)
+            if code.startswith(_SOURCE):
+                program = self._unloaded.pop(code, None) or self._from_source(code.decode())
+            else:
+                program = cl.Program(self._context, [self._device], [code]).build(self._flags)
             return {name: cl.Kernel(program, entry_name(name)) for name in entries}

@@ -23,7 +23,8 @@ def find_device(index: int) -> cl.Device:
     if not devices:
         raise DeviceError(
             "opencl found no platform with a usable device. Install your GPU's OpenCL driver, or "
-            "PoCL to run on the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd)."
+            "PoCL to run on the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd). PoCL "
+            "also needs a folder that it can write: set POCL_CACHE_DIR if your home is read-only."
         )
     if not 0 <= index < len(devices):
         choices = "; ".join(

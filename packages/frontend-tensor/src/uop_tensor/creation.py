@@ -11,6 +11,8 @@ from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
+from uop.plugins.registry import get_device
+from uop.settings import current_options
 from uop_tensor import dlpack, gpu_sharing, host, shapes
 from uop_tensor.graphs.arithmetic import build
 from uop_tensor.graphs.promotion import convert
@@ -142,10 +144,17 @@ def _real(value: Any, name: str) -> Scalar:
     return number
 
 
-def _progression(start: Scalar, step: Scalar, length: int, name: str) -> UOp:
-    """Exact for integers. Floats are computed in float64, and rounded once by the caller."""
+def _working_float(result: DType, device: str | None) -> DType:
+    """float64, so that a result is rounded once, unless the device has none and floats suffice."""
+    held = get_device(device).describe(current_options()).dtypes
+    is_narrow = dtypes.float64 not in held and result.is_float
+    return dtypes.float32 if is_narrow else dtypes.float64
+
+
+def _progression(start: Scalar, step: Scalar, length: int, name: str, floats: DType) -> UOp:
+    """Exact for integers. Anything else is computed in `floats`."""
     line = tensors.iota(shapes.parse_shape(length, name)[0])
-    dtype = dtypes.float64 if isinstance(start + step, float) else dtypes.index
+    dtype = floats if isinstance(start + step, float) else dtypes.index
     line = line.cast(dtype)
     if isinstance(step, Symbol) or step != 1:
         line = build(Ops.MUL, line, convert(step, dtype))
@@ -175,8 +184,9 @@ def arange(
         length, default = math.ceil(steps), dtypes.float32
     else:
         length, default = _ceiling_ratio(stop - start, step), dtypes.int64
-    line = _progression(start, step, max(length, 0), "arange")
-    return from_graph(line.cast(_dtype(dtype, default)), device)
+    result = _dtype(dtype, default)
+    line = _progression(start, step, max(length, 0), "arange", _working_float(result, device))
+    return from_graph(line.cast(result), device)
 
 
 def _ceiling_ratio(a: Any, b: Any) -> Any:
@@ -196,11 +206,11 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`."""
     start, stop = _real(start, "linspace") * 1.0, _real(stop, "linspace") * 1.0
     num = shapes.integer(num, "the num of linspace")
-    line = _progression(start, (stop - start) / max(num - endpoint, 1), num, "linspace")
+    result, step = _dtype(dtype, dtypes.float32), (stop - start) / max(num - endpoint, 1)
+    line = _progression(start, step, num, "linspace", _working_float(result, device))
     if endpoint and num > 1:
         is_last = tensors.iota(line.shape[0]).eq(line.shape[0] - 1)
         line = is_last.where(convert(stop, line.dtype), line)
-    result = _dtype(dtype, dtypes.float32)
     return from_graph((build(Ops.FLOOR, line) if result.is_integer else line).cast(result), device)
 
 
