@@ -72,7 +72,9 @@ def load(code: Code, access: Access) -> Value:
         return (code.declare(element, hint),)
     access = _shared(code, access)
     if _is_open(access):
-        return tuple(code.declare(piece, hint) for piece in _read(code, access))
+        # A piece that is a name is a lane of a vector that has just been loaded.
+        pieces = _read(code, access)
+        return tuple(x if x.level is Level.NAME else code.declare(x, hint) for x in pieces)
     if _has_native_mask(access):
         return tuple(code.declare(_masked(code, part), hint) for part in _pieces(code, access))
     return _gated_load(code, access, hint)
