@@ -80,7 +80,7 @@ class OpenClDevice(GridDevice):
         self._unloaded[code] = program
         return code
 
-    def _from_source(self, source: str) -> cl.Program:
+    def _from_source(self, source: str) -> Any:
         return cl.Program(self._context, source).build(self._flags, cache_dir=_NO_CACHE)
 
     def load_entries(self, code: bytes, entries: Sequence[str]) -> Mapping[str, cl.Kernel]:
