@@ -1,7 +1,10 @@
 """Hand-built and random loop-level programs mean on `opencl` what they mean in Python."""
 
+import numpy as np
 import pytest
 
+import uop
+import uop.nn.functional as F
 from support.loop_programs import PROGRAMS
 from support.opencl_kernels import TARGETS, compiled
 from support.random_loops import LONGEST, SIZE, random_lanes, random_program
@@ -35,3 +38,10 @@ def test_random_independent_iterations_give_pythons_answer(target, seed):
     run = compiled(program.kernel, target, passes="all")
     for n in (0, 5, LONGEST):
         program.case(n).check(run)
+
+
+def test_the_tail_of_a_row_in_local_memory_is_read_where_it_was_written():
+    x = np.random.default_rng(0).standard_normal((67, 771), np.float32)
+    expected = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    found = F.softmax(uop.asarray(x, device="opencl"), -1).numpy()
+    np.testing.assert_allclose(found, expected, 1e-5)

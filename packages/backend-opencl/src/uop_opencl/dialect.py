@@ -78,7 +78,8 @@ class OpenClDialect(Dialect):
 
     def __init__(self, *, calls_are_cheap: bool = False) -> None:
         if calls_are_cheap:  # Copies of the masked tails would be most of what is compiled.
-            self.rare_qualifiers = "static __attribute__((noinline, cold))"
+            # Not static: LLVM would put a local array's address in it, which PoCL then moves.
+            self.rare_qualifiers = "__attribute__((noinline, cold))"
 
     def entry(self, name: str, threads: int) -> str:
         return f"__attribute__((reqd_work_group_size({threads}, 1, 1)))\nkernel void {name}"
