@@ -1,13 +1,17 @@
 """Hand-built and random loop-level programs mean on `opencl` what they mean in Python."""
 
+import re
+
 import numpy as np
 import pytest
 
 import uop
 import uop.nn.functional as F
 from support.loop_programs import PROGRAMS
-from support.opencl_kernels import TARGETS, compiled
+from support.opencl_kernels import TARGETS, compiled, kernel
 from support.random_loops import LONGEST, SIZE, random_lanes, random_program
+from uop import dtypes
+from uop.ir import UOp, loops
 
 
 def seeds(quick, everything):
@@ -45,3 +49,10 @@ def test_the_tail_of_a_row_in_local_memory_is_read_where_it_was_written():
     expected = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
     found = F.softmax(uop.asarray(x, device="opencl"), -1).numpy()
     np.testing.assert_allclose(found, expected, 1e-5)
+
+
+def test_a_vector_that_starts_below_two_to_the_31_has_lanes_beyond_it():
+    source, target = (loops.param(slot, dtypes.int8, 1 << 32) for slot in range(2))
+    lanes = loops.load(source, UOp.variable("start", 0, (1 << 31) - 2), lanes=3)
+    run = compiled(kernel(2, loops.store(target, 0, lanes), scalars=("start",)))
+    assert re.search(r"in0\[\w+ \+ 2L\]", run.source)
