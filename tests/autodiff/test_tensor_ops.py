@@ -279,3 +279,22 @@ def test_contiguous_backward_stores_a_gradient_that_would_have_been_fused():
         return len(profile.launches)
 
     assert launches(uop.Tensor.contiguous_backward) == launches(uop.Tensor.copy) + 1
+
+
+@pytest.mark.parametrize("dtype", [uop.bfloat16, uop.float16])
+def test_a_half_that_is_picked_many_times_gets_all_of_its_gradient(dtype):
+    table = uop.ones((2, 1), dtype).requires_grad_()
+    F.embedding(uop.asarray([0] * 4096 + [1]), table).sum().backward()
+    assert table.grad.tolist() == [[4096], [1]]
+
+
+def test_an_empty_selection_gives_its_leaf_zeros_and_an_unused_leaf_nothing():
+    for select in (
+        lambda x: x[x > 9],
+        lambda x: uop.topk(x, 0).values,
+        lambda x: uop.sqrt(x - 1)[:0],
+        lambda x: x[:, :0] @ x[:, :0].T,
+    ):
+        x, unused = (uop.ones((1, 2), device="interp").requires_grad_() for _ in range(2))
+        (select(x).sum() * unused.detach().sum()).backward()
+        assert (x.grad.tolist(), unused.grad) == ([[0, 0]], None)

@@ -8,6 +8,7 @@ from uop.ir import Group, Ops, UOp, tensors
 from uop_autodiff import calls, elementwise, marks, tensor_rules
 from uop_autodiff.elementwise import Cotangent
 from uop_autodiff.restoring import Values
+from uop_autodiff.sums import added_at, summed
 
 
 def vjp(
@@ -16,7 +17,7 @@ def vjp(
     inputs: Sequence[UOp],
     fixed: Iterable[UOp] = (),
 ) -> list[UOp | None]:
-    """The gradient of `sum(output * cotangent)` for each input, or `None` where it is zero.
+    """The gradient of `sum(output * cotangent)` for each input, or `None` if none reaches it.
 
     A cotangent has its output's shape and dtype. No gradient passes through an input, and
     none is looked for below a node in `fixed`.
@@ -29,7 +30,9 @@ def vjp(
         sweep.add(output, Cotangent(cotangent))
     for node in reversed(nodes):
         sweep.pass_through(node)
-    return [sweep.totals[x].value if x in sweep.totals else None for x in inputs]
+    found = {x: tensors.zeros_like(x) for x in sweep.reached_by_zero & sources}
+    found |= {x: total.value for x, total in sweep.totals.items()}
+    return list(map(found.get, inputs))
 
 
 def varying_sources(node: UOp, varying: Collection[UOp]) -> list[int]:
@@ -49,6 +52,8 @@ def varying_sources(node: UOp, varying: Collection[UOp]) -> list[int]:
 class _Sweep:
     def __init__(self, nodes: Sequence[UOp], inputs: set[UOp]) -> None:
         self.totals: dict[UOp, Cotangent] = {}
+        self.reached_by_zero: set[UOp] = set()
+        """What lies below an empty selection, or a write of every element."""
         self._seeds: dict[UOp, dict[int, UOp]] = {}
         """For each `CALL` and each rule, the cotangents of its results."""
         self._varying = set(inputs)
@@ -67,6 +72,8 @@ class _Sweep:
         return tensors.zeros_like(node) if known is None else known.value
 
     def pass_through(self, node: UOp) -> None:
+        if node in self.reached_by_zero:
+            self.reached_by_zero.update(node.src[n] for n in varying_sources(node, self._varying))
         if node in self._seeds:
             (self._call if node.op is Ops.CALL else self._rule)(node)
             return
@@ -81,12 +88,14 @@ class _Sweep:
         for slot in varying_sources(node, self._varying):
             source = node.src[slot]
             if node.op is Ops.GATHER:
-                total = tensors.scatter(self._take(source), value.src[1], cotangent.value, Ops.ADD)
+                total = added_at(self._take(source), value.src[1], cotangent.value)
                 self.add(source, Cotangent(total))
             elif node.op in Group.ELEMENTWISE:
                 self.add(source, _fitted(elementwise.pull_back(value, slot, cotangent), source))
             elif (moved := tensor_rules.pull_back(value, slot, cotangent)) is not None:
                 self.add(source, moved)
+            else:
+                self.reached_by_zero.add(source)
 
     def _rule(self, group: UOp) -> None:
         seeds, slots = self._seeds.pop(group), varying_sources(group, self._varying)
@@ -109,4 +118,4 @@ def _fitted(cotangent: Cotangent, operand: UOp) -> Cotangent:
     rank = len(cotangent.value.shape)
     if operand.shape or not rank:
         return cotangent
-    return Cotangent(tensor_rules.summed(cotangent.value, range(rank)))
+    return Cotangent(summed(cotangent.value, range(rank)))

@@ -8,6 +8,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import AxisKind, Ops, Signature, UOp, loops, tensors
 from uop.ir.node import Dim, as_node
+from uop_autodiff.sums import added_at
 
 
 def product_before(x: UOp, axis: int) -> UOp:
@@ -29,7 +30,7 @@ def of_extreme(node: UOp, d: UOp) -> UOp:
     x, (axis,) = node.src[0], node.arg.axes
     own = tensors.positions_of(x).cast(dtypes.int64)
     chosen = tensors.scan((x.eq(node) | x.ne(x)).where(own, 0), Ops.MAX, axis)
-    return tensors.scatter(tensors.zeros_like(x), chosen.cast(dtypes.index), d, Ops.ADD)
+    return added_at(tensors.zeros_like(x), chosen.cast(dtypes.index), d)
 
 
 def of_product(node: UOp, d: UOp) -> UOp:

@@ -6,7 +6,7 @@ cotangent of the source's shape, or `None` if the source has no influence.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from uop import dtypes
 from uop.errors import GradientError
@@ -16,11 +16,7 @@ from uop.ir.shapes import as_dims, offsets_of
 from uop.ir.tensors import unshaped
 from uop_autodiff import scans
 from uop_autodiff.elementwise import Cotangent
-
-
-def summed(x: UOp, axes: Iterable[int]) -> UOp:
-    wide = dtypes.float32 if x.dtype.is_half else x.dtype
-    return tensors.reduce(x.cast(wide), Ops.ADD, axes).cast(x.dtype)
+from uop_autodiff.sums import added_at, summed
 
 
 def _unsupported(node: UOp, op: Ops | None = None) -> GradientError:
@@ -72,7 +68,7 @@ def _window(node: UOp, slot: int, d: UOp) -> UOp | None:
         return None
     if not isinstance(taps, int):
         positions = node.replace(src=(tensors.positions_of(x), *node.src[1:]), dtype=dtypes.index)
-        return tensors.scatter(tensors.zeros_like(x), positions, d, Ops.ADD)
+        return added_at(tensors.zeros_like(x), positions, d)
 
     def at(*dims: Dim) -> tuple[Dim, ...]:
         return (*[0] * axis, *dims, *[0] * (len(x.shape) - axis - 1))
