@@ -105,9 +105,24 @@ def test_inference_under_no_grad_is_replayed():
 
 def test_a_result_of_a_step_cannot_be_differentiated_again():
     w = leaf(2)
-    value, _ = uop.jit(uop.value_and_grad(lambda x: (x * x).sum()))(w)
+
+    def descend(x):
+        value, gradient = uop.value_and_grad(lambda x: (x * x).sum())(x)
+        with uop.no_grad():
+            x -= gradient
+        return value
+
     with pytest.raises(uop.GradientError, match="jit"):
-        (value + w).backward()
+        (uop.jit(descend)(w) + w).backward()
+
+
+def test_backward_passes_through_a_gradient_that_jit_returns():
+    w, scale = leaf(2), leaf(5)
+    slope, runs = counted(uop.grad(lambda x: (x**3 * scale).sum()))
+    slope(w).backward()
+    traces = len(runs)
+    slope(w).backward()
+    assert (w.grad.tolist(), scale.grad.tolist(), len(runs)) == ([120], [24], traces)
 
 
 def test_a_trace_cannot_make_a_leaf_of_an_outer_tensor():

@@ -1,7 +1,7 @@
 """What a trace assumes of gradients, and what its replay does to them.
 
-A compiled replay records no history. A function that takes its own gradient is one, so what it
-computes has lost its history. One whose results are to be differentiated later is not compiled.
+A compiled replay records no history. A step, which takes its own gradient and uses it up, is one,
+so what it computes has lost its history. What may be differentiated later is not compiled.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from uop_tensor.gradients.stand_ins import NeedsHistory, TracedLeaf
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing.trace import Trace
 
-_REPLAYED = Lost("it came out of a jit function that takes a gradient itself", FOR_BACKWARD)
+_REPLAYED = Lost("it came out of a jit function that is a training step", FOR_BACKWARD)
 
 
 def kinds_of(cells: Sequence[Cell]) -> list[type[State]]:
@@ -53,8 +53,16 @@ class Effects:
             elif cell.version is not cell.first and (state or outer[slot].gradient):
                 self._states[slot] = _REPLAYED if isinstance(state, History) else state
         self._lost = [n for n, cell in made.items() if cell not in inner and state_of(cell)]
-        if not trace.has_differentiated and (self._lost or _REPLAYED in self._states.values()):
+        if (self._lost or _REPLAYED in self._states.values()) and not self._is_step(trace):
             raise NeedsHistory
+
+    def _is_step(self, trace: Trace) -> bool:
+        """Not if it only returns a gradient, through which the caller's leaves can get theirs."""
+        leaves = [x for x in trace.parameters.values() if isinstance(x.gradient, TracedLeaf)]
+        is_spent = any(leaf.version is not leaf.first for leaf in leaves)
+        return trace.has_differentiated and bool(
+            is_spent or self._left or self._found or not leaves
+        )
 
     def _note_leaf(
         self, slot: int, leaf: TracedLeaf, inner: Mapping[Cell, int], results: list[Any]
