@@ -189,3 +189,29 @@ def test_a_scatter_out_of_range_leaves_shared_memory_alone(device):
     with pytest.raises(IndexError, match="out of range"):
         uop.synchronize()
     assert array.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("key", "mask_shape", "value_shape"),
+    [
+        (lambda m: np.s_[:, m], (3,), ()),
+        (lambda m: np.s_[:, m], (3,), (2, 1, 4)),
+        (lambda m: np.s_[..., m], (3, 4), (2, 1)),
+        (lambda m: np.s_[m, ::-2], (2,), (4,)),
+        (lambda m: np.s_[1, :, m], (4,), (3,)),
+        (lambda m: np.s_[None, 1:, m, -1], (3,), (1,)),
+        (lambda m: np.s_[:, m], (), (3, 4)),
+    ],
+)
+def test_one_value_is_written_through_a_mask_on_any_axis_under_jit(key, mask_shape, value_shape):
+    def write(x, mask, value):
+        x[key(mask)] = value
+
+    rng = np.random.default_rng(1)
+    expected, value = rng.random((2, 3, 4)), np.asarray(rng.random(value_shape))
+    mask = np.arange(np.prod(mask_shape)).reshape(mask_shape) % 2 == 0
+    with uop.options(device="interp"):
+        x = uop.asarray(expected)
+        uop.jit(write)(x, uop.asarray(mask), uop.asarray(value))
+    write(expected, mask, value)
+    assert_same(x, expected)

@@ -209,11 +209,8 @@ class Tensor(Operators, Movements, NumpyMethods):
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(value, Tensor) and type(value) not in WEAK_TYPES:
             value = as_tensor(value, self.device, self.dtype)
-        if isinstance(key, Tensor) and key.dtype.is_bool:
-            shape = value._dims if isinstance(value, Tensor) else ()
-            if updates.is_one_value(shape, self.ndim - key.ndim):
-                self._update(updates.masked, key, value)  # No shape depends on the mask's data.
-                return
+        if self._write_masked(key if isinstance(key, tuple) else (key,), value):
+            return
         parsed, picked, cells = self._parse(key)
         cell, view = self._writable(), self._view + parsed.view
         if (
@@ -231,6 +228,21 @@ class Tensor(Operators, Movements, NumpyMethods):
         else:
             version = updates.scatter(cell.operand, view, picked, new, is_shared=cell.is_shared)
         cell.write(version, cells)
+
+    def _write_masked(self, key: tuple[Any, ...], value: Any) -> bool:
+        """Write one value wherever a lone mask is true, so that no shape depends on its data."""
+        found = [n for n, item in enumerate(key) if not indexing.is_basic(item)]
+        mask = key[found[0]] if len(found) == 1 else None
+        if not isinstance(mask, Tensor) or not mask.dtype.is_bool:
+            return False
+        items = indexing.mask_items(mask.shape, UOp.const(0))
+        parsed = indexing.parse_key(self._dims, [*key[: found[0]], *items, *key[found[0] + 1 :]])
+        target, axes = self._moved(*parsed.view), list(parsed.arrays)
+        shape = value._dims if isinstance(value, Tensor) else ()
+        if not updates.is_one_value(shape, target.ndim - len(axes) - parsed.place):
+            return False
+        target._update(partial(updates.masked, axes, parsed.place), mask, value)
+        return True
 
     def _writable(self) -> Cell:
         cell = self._cell.current()

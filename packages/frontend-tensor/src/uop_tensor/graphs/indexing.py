@@ -27,6 +27,7 @@ from uop_tensor.shapes import (
     stretch,
     to_dim,
 )
+from uop_tensor.tracing.symbols import Symbol
 from uop_tensor.views import Step, View
 
 _OUT_OF_RANGE = Fault("IndexError", "an index tensor holds a value that is out of range")
@@ -53,6 +54,12 @@ class _MaskScalar(NamedTuple):
     """A 0-d mask names no axis. It adds one of size 1, and picks from it once or never."""
 
     indices: NDArray[np.intp] | UOp
+
+
+def is_basic(item: Any) -> bool:
+    """Whether one part of a key only makes a view."""
+    is_integer = isinstance(item, int | np.integer | Symbol) and not isinstance(item, bool)
+    return is_integer or item is None or item is Ellipsis or isinstance(item, slice)
 
 
 def host_items(item: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from uop.ir.tensors import unshaped
 from uop_tensor import views
 from uop_tensor.graphs.indexing import Picked
 from uop_tensor.graphs.promotion import Operand, convert
-from uop_tensor.shapes import Shape, common_size, number, shown, stretch
+from uop_tensor.shapes import Shape, number, shown, stretch
 from uop_tensor.views import View
 
 HAS_MEMORY = Group.UPDATE | {Ops.BUFFER, Ops.RESULT}
@@ -69,19 +69,20 @@ def scatter(base: UOp, view: View, picked: Picked, value: Operand, *, is_shared:
     return picked.guard(tensors.scatter(base, positions, new))
 
 
-def is_one_value(shape: Shape, rank: int) -> bool:
-    """Whether a value is the same for everything that a mask selects, each having `rank` axes."""
-    return all(size == 1 for size in shape[: max(len(shape) - rank, 0)])
+def is_one_value(shape: Shape, after: int) -> bool:
+    """Whether a value is the same along a mask's selection, which `after` more axes follow."""
+    return len(shape) <= after or shape[-after - 1] == 1
 
 
-def masked(old: UOp, mask: UOp, value: Operand) -> UOp:
-    """`old`, with one value at each index of its leading axes where `mask` is true."""
-    rank = len(mask.shape)
-    if rank > len(old.shape) or None in map(common_size, mask.shape, old.shape):
-        raise IndexError(
-            f"a mask of shape {shown(mask.shape)} does not fit a tensor of shape {shown(old.shape)}"
-        )
-    rest = old.shape[rank:]
-    new = fit(value, old.dtype, rest)
-    mask = tensors.expand(tensors.reshape(mask, (*old.shape[:rank], *(1,) * len(rest))), old.shape)
-    return mask.where(tensors.expand(new, old.shape), old)
+def masked(axes: list[int], place: int, old: UOp, mask: UOp, value: Operand) -> UOp:
+    """`old`, with one value wherever a mask of its neighbouring `axes` is true.
+
+    In the value's shape, the selection is one axis, at `place` among the others.
+    """
+    sizes = list(enumerate(old.shape))
+    rest = [size for axis, size in sizes if axis not in axes]
+    new = fit(value, old.dtype, (*rest[:place], 1, *rest[place:]))
+    if new.shape:
+        new = tensors.reshape(new, [1 if axis in axes else size for axis, size in sizes])
+    mask = tensors.reshape(mask, [size if axis in axes else 1 for axis, size in sizes])
+    return tensors.expand(mask, old.shape).where(tensors.expand(new, old.shape), old)
