@@ -296,3 +296,20 @@ def test_state_that_does_not_fit_an_optimizer_is_listed_and_not_loaded():
     assert optimizer.param_groups[0]["lr"] == 0.5
     with pytest.raises(uop.StateError, match="lacks 'momentum'"):
         optim.SGD(model.parameters()).load_state_dict(optimizer.state_dict())
+
+
+def test_a_count_that_an_optimiser_keeps_as_a_python_number_advances_under_jit():
+    class Harmonic(optim.Optimizer):
+        @uop.no_grad()
+        def step(self):
+            for parameter in self.param_groups[0]["params"]:
+                state = self.state[parameter]
+                state["step"] = state.get("step", 0) + 1
+                parameter += 12 / state["step"]  # noqa: PLW2901
+
+    weight = nn.Parameter(uop.zeros(1, device="interp"))
+    optimizer = Harmonic([weight], {})
+    step = uop.jit(optimizer.step)
+    for _ in range(4):
+        step()
+    assert (weight.item(), optimizer.state[weight]) == (12 + 6 + 4 + 3, {"step": 4})

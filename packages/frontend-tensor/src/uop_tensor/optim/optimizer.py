@@ -6,7 +6,7 @@ Under `jit` a group's numbers are read again at each call, in any subclass, so a
 from __future__ import annotations
 
 import copy
-from collections import UserDict, defaultdict
+from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -38,6 +38,13 @@ class Group(UserDict[str, Any]):
         self.data[key] = value
 
 
+class States(dict[Tensor, dict[str, Any]]):
+    """Each parameter's state, which starts empty. A trace watches those that it reads."""
+
+    def __getitem__(self, parameter: Tensor) -> dict[str, Any]:
+        return watch(self.setdefault(parameter, {}))
+
+
 class Optimizer(Watched):
     """Subclass it and define `step`, which writes the parameters in place under `no_grad`."""
 
@@ -48,7 +55,7 @@ class Optimizer(Watched):
                 f"model.parameters(), not a {type(params).__name__}"
             )
         self.defaults = defaults
-        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.state = States()
         self.param_groups: list[Group] = []
         given: list[Any] = list(_ordered(params))
         if not given:
@@ -124,7 +131,7 @@ class Optimizer(Watched):
         settle(*(x for entries in state.values() for x in entries.values() if type(x) is Tensor))
         for group, options in zip(self.param_groups, groups, strict=True):
             group.update(copy.deepcopy({k: v for k, v in options.items() if k != "params"}))
-        self.state = defaultdict(dict, state)
+        self.state = States(state)
 
     def _faults(
         self, groups: list[Any], saved: Mapping[Any, Any], owners: Mapping[Any, Tensor]

@@ -17,7 +17,7 @@ from uop_tensor.nn.loading import misfit
 from uop_tensor.nn.state import settle
 from uop_tensor.optim.optimizer import Closure, Group, Optimizer
 from uop_tensor.tensor import Tensor
-from uop_tensor.tracing.watching import outside_trace, watch
+from uop_tensor.tracing.watching import outside_trace
 
 State = dict[str, Tensor]
 
@@ -49,7 +49,7 @@ class Rule(Optimizer):
             loss = closure and closure()
         groups = {p: g for g in self.param_groups for p in g["params"] if p.grad is not None}
         self._prepare(groups)
-        states = {parameter: watch(self.state[parameter]) for parameter in groups}
+        states = {parameter: self.state[parameter] for parameter in groups}
         with recording(False):
             for count in dict.fromkeys(s["step"] for s in states.values() if "step" in s):
                 count += 1  # noqa: PLW2901

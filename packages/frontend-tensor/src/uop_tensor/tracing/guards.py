@@ -53,7 +53,10 @@ class Reads:
 
     def assign(self, mapping: dict[Any, Any], key: Hashable) -> None:
         """Call it before the entry changes."""
-        self._formers.setdefault((id(mapping), key), (mapping, mapping.get(key, MISSING)))
+        self.assigned(mapping, key, mapping.get(key, MISSING))
+
+    def assigned(self, mapping: dict[Any, Any], key: Hashable, former: Any) -> None:
+        self._formers.setdefault((id(mapping), key), (mapping, former))
 
     def undo(self) -> None:
         """Take back the assignments, since tracing itself changes nothing."""

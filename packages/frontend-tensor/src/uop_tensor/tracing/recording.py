@@ -28,7 +28,7 @@ from uop_tensor.tracing.scalars import variable_name
 from uop_tensor.tracing.shortcuts import Shortcut
 from uop_tensor.tracing.symbols import Symbol, forced
 from uop_tensor.tracing.trace import ACTIVE, Trace
-from uop_tensor.tracing.watching import require_unchanged
+from uop_tensor.tracing.watching import note_counters, require_unchanged
 from uop_tensor.views import View
 
 
@@ -111,6 +111,7 @@ class Recording(ABC):
             self._keep(trace, made)
         finally:
             ACTIVE.reset(token)
+            note_counters(trace.reads)
             trace.reads.undo()
         require_unchanged(trace.reads)
 

@@ -18,7 +18,7 @@ from uop.ir import UOp
 from uop_tensor.tensor import Tensor
 from uop_tensor.tracing.guards import MISSING, Reads, are_alike
 from uop_tensor.tracing.scalars import Scalars
-from uop_tensor.tracing.symbols import symbol
+from uop_tensor.tracing.symbols import Symbol, symbol
 from uop_tensor.tracing.trace import ACTIVE
 
 Container = TypeVar("Container", bound=dict[Any, Any] | list[Any])
@@ -144,6 +144,17 @@ def outside_trace() -> Iterator[None]:
         yield
     finally:
         ACTIVE.reset(token)
+
+
+def note_counters(reads: Reads) -> None:
+    """At the end of a trace, count each number that it put in a watched dict as an assignment."""
+    for container, before in reads.containers.values():
+        for key, value in container.items() if isinstance(container, dict) else ():
+            former = before.get(key, MISSING)
+            is_plain = isinstance(value, Symbol | int | float | np.number)
+            is_live = (id(container), key) in reads.numbers
+            if is_plain and not (is_live or isinstance(former, Tensor) or are_alike(former, value)):
+                reads.assigned(container, key, former)
 
 
 def require_unchanged(reads: Reads) -> None:
