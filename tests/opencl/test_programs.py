@@ -52,7 +52,7 @@ def test_the_tail_of_a_row_in_local_memory_is_read_where_it_was_written():
 
 
 def test_a_vector_that_starts_below_two_to_the_31_has_lanes_beyond_it():
-    source, target = (loops.param(slot, dtypes.int8, 1 << 32) for slot in range(2))
+    target, source = (loops.param(slot, dtypes.int8, 1 << 32) for slot in range(2))
     lanes = loops.load(source, UOp.variable("start", 0, (1 << 31) - 2), lanes=3)
     run = compiled(kernel(2, loops.store(target, 0, lanes), scalars=("start",)))
-    assert re.search(r"in0\[\w+ \+ 2L\]", run.source)
+    assert re.search(r"in1\[\w+ \+ 2L\]", run.source)
