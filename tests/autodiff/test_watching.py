@@ -160,3 +160,14 @@ def test_another_thread_never_sees_half_of_a_repeated_step():
         for _ in range(300):
             step()
     assert (spreads.result(), state[0].item()) == ({0}, 301)
+
+
+def test_the_items_of_nested_dicts_and_lists_are_guarded():
+    owner = Scale()
+    owner.layers = [{"rate": 2, "weights": [uop.ones(1, device="interp")]}]
+    scaled = uop.jit(lambda: owner.layers[0]["weights"][0] * owner.layers[0]["rate"])
+    assert scaled().item() == 2
+    owner.layers[0]["rate"] = 3
+    assert scaled().item() == 3
+    owner.layers[0]["weights"][0] = uop.full(1, 5.0, device="interp")
+    assert scaled().item() == 15

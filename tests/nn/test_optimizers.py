@@ -313,3 +313,11 @@ def test_a_count_that_an_optimiser_keeps_as_a_python_number_advances_under_jit()
     for _ in range(4):
         step()
     assert (weight.item(), optimizer.state[weight]) == (12 + 6 + 4 + 3, {"step": 4})
+
+
+def test_an_option_that_a_group_gains_after_the_trace_takes_effect():
+    (group,) = optim.SGD([nn.Parameter(uop.zeros(1))]).param_groups
+    scaled, x = uop.jit(lambda x: x * group.get("scale", 1)), uop.ones(1, device="interp")
+    assert scaled(x).item() == 1
+    group["scale"] = 3
+    assert scaled(x).item() == 3

@@ -17,7 +17,7 @@ from uop_tensor.nn.loading import is_array, placed, refuse
 from uop_tensor.nn.state import settle, zero_gradients
 from uop_tensor.tensor import Tensor
 from uop_tensor.tracing.trace import ACTIVE
-from uop_tensor.tracing.watching import Watched, live, watch
+from uop_tensor.tracing.watching import Watched, live, lookup, watch
 
 Parameters = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
 Closure = Callable[[], Any]
@@ -26,7 +26,14 @@ Closure = Callable[[], Any]
 class Group(UserDict[str, Any]):
     """Some parameters, under `"params"`, and their hyperparameters."""
 
+    def __contains__(self, key: Any) -> bool:
+        if key not in self.data:
+            lookup(self.data, key)  # A step that went without it traces again once it is there.
+        return key in self.data
+
     def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
         return watch(self.data[key]) if key == "params" else live(self.data, key)
 
     def __setitem__(self, key: str, value: Any) -> None:

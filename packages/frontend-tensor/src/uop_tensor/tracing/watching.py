@@ -59,11 +59,21 @@ def _reads_for(owner: object) -> Reads | None:
 
 
 def _note_read(owner: object, name: str) -> None:
-    if _reads_for(owner) is not None:
+    if (reads := _reads_for(owner)) is not None:
         attributes = _attribute(owner, "__dict__")
-        value = attributes if name == "__dict__" else lookup(attributes, name)
-        if isinstance(value, dict | list):
-            watch(value)
+        if name == "__dict__":
+            watch(attributes)
+        elif isinstance(value := lookup(attributes, name), dict | list):
+            _watch_nested(reads, value)
+
+
+def _watch_nested(reads: Reads, outermost: dict[Any, Any] | list[Any]) -> None:
+    """A subclass decides for itself which of its items a trace has read."""
+    pending = [outermost]
+    while pending:
+        container = pending.pop()
+        if id(container) not in reads.containers and type(watch(container)) in (dict, list):
+            pending += [x for x in _items_of(container).values() if isinstance(x, dict | list)]
 
 
 def _note_assignment(owner: object, name: str, value: Any) -> None:
