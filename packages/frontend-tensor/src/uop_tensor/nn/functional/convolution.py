@@ -197,7 +197,8 @@ def _applied(
     dtype = widened(result_type(x, weight))
     data = fixed(x.astype(dtype, copy=False), 1)
     filters = fixed(weight.astype(dtype, copy=False), 0)
-    y: Tensor = _third(wanted, geometry, *((data, filters) if wanted == _OUTPUT else (filters, data)))
+    given = (data, filters) if wanted == _OUTPUT else (filters, data)
+    y: Tensor = _third(wanted, geometry, *given)
     if bias is None:
         return rounded(y, x, weight)
     bias = as_tensor(bias, x.device)
