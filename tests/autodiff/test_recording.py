@@ -236,3 +236,17 @@ def _through_a_write_under_no_grad(x):
 def test_a_gradient_that_cannot_be_taken_says_why(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+def test_no_grad_holds_inside_a_decorated_generator_and_not_between_its_items():
+    w = uop.ones(1).requires_grad_()
+
+    @uop.no_grad()
+    def products():
+        factor = yield w * 2
+        yield w * factor
+
+    items = products()
+    seen = [next(items), w * 2, items.send(3), w * 3]
+    items.close()
+    assert [x.requires_grad for x in (*seen, w * 4)] == [False, True, False, True, True]

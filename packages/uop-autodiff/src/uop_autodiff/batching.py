@@ -16,7 +16,8 @@ from uop.runtime.buffers import new_buffer
 from uop_autodiff import marks
 from uop_autodiff.kernels.batching import batched_kernel, status_slots
 from uop_autodiff.kernels.tapes import is_trips
-from uop_autodiff.tensor_rules import is_whole, summed
+from uop_autodiff.sums import summed
+from uop_autodiff.tensor_rules import is_whole
 
 
 class Batch:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ContextDecorator
 from contextvars import Token
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from uop.errors import DTypeError, ShapeError
 from uop.ir import UOp, tensors
@@ -16,6 +17,8 @@ from uop_tensor.gradients import history, sweep
 from uop_tensor.gradients.history import RECORDING, History, Purpose, Step
 from uop_tensor.tensor import Tensor, as_tensor, from_cell
 from uop_tensor.tracing import trees
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class no_grad(ContextDecorator):  # noqa: N801
@@ -27,11 +30,36 @@ class no_grad(ContextDecorator):  # noqa: N801
     def _recreate_cm(self) -> no_grad:
         return no_grad()  # A decorated function may run in several threads.
 
+    def __call__(self, function: Function) -> Function:
+        if not inspect.isgeneratorfunction(function):
+            return super().__call__(function)
+
+        @functools.wraps(function)
+        def unrecorded(*args: Any, **kwargs: Any) -> Any:
+            return (yield from _resumed_unrecorded(function(*args, **kwargs)))
+
+        return cast("Function", unrecorded)
+
     def __enter__(self) -> None:
         self._tokens.append(RECORDING.set(False))
 
     def __exit__(self, *error: object) -> None:
         RECORDING.reset(self._tokens.pop())
+
+
+def _resumed_unrecorded(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Between its items, the caller's own mode holds."""
+    resume: Callable[[], Any] = generator.__next__
+    while True:
+        try:
+            with no_grad():
+                item = resume()
+        except StopIteration as end:
+            return end.value
+        try:
+            resume = functools.partial(generator.send, (yield item))
+        except BaseException as error:  # noqa: BLE001 (it is thrown in)
+            resume = functools.partial(generator.throw, error)
 
 
 class _Input:
