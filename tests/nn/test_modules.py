@@ -280,3 +280,14 @@ def test_the_guide_runs_and_names_everything(tmp_path):
     run_code(guide, tmp_path)
     named = set(re.findall(r"(?:`|\.)(\w+)", guide))
     assert {name for name, _, _ in public_callables()} <= named
+
+
+@pytest.mark.parametrize("is_learnt", [True, False])
+def test_a_trace_that_closes_over_a_parameter_follows_it_when_it_is_cast(is_learnt):
+    layer = nn.Linear(2, 1, device="interp").requires_grad_(is_learnt)
+    weight = layer.weight
+    total = uop.jit(lambda: weight.detach().sum())
+    for _ in range(3):
+        total()
+    nn.init.constant_(layer.double().weight, 4)
+    assert (total().item(), total().dtype) == (8, uop.float64)

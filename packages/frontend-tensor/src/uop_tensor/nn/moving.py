@@ -8,6 +8,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import DTypeError, TraceError
 from uop_tensor.creation import asarray
+from uop_tensor.gradients.history import FOR_BACKWARD, Lost
 from uop_tensor.gradients.transforms import no_grad
 from uop_tensor.nn.state import has_data, settle
 from uop_tensor.tensor import Tensor, device_named
@@ -15,6 +16,9 @@ from uop_tensor.tracing.trace import ACTIVE
 
 if TYPE_CHECKING:
     from uop_tensor.nn.module import Module
+
+_LEFT_BEHIND = Lost("it is a view of a parameter that .to() has since moved", FOR_BACKWARD)
+"""The state of a parameter's former cell. No trace that captured the cell holds after this."""
 
 
 def _destination(device: object, dtype: object) -> tuple[str | None, DType | None]:
@@ -47,6 +51,7 @@ def move(root: Module, *given: object) -> None:
     for parameter in parameters:
         if parameter in moved:
             is_learnt = parameter.requires_grad
+            parameter._cell.gradient = _LEFT_BEHIND
             parameter._cell = moved[parameter]._cell
             parameter.requires_grad_(is_learnt)
             parameter.grad = moved[gradients[parameter]] if parameter in gradients else None
