@@ -116,6 +116,14 @@ def test_a_result_of_a_step_cannot_be_differentiated_again():
         (uop.jit(descend)(w) + w).backward()
 
 
+def test_a_step_that_writes_its_gradient_into_a_plain_tensor_keeps_no_history():
+    scale, x = leaf(0.25), uop.ones(1)
+    step = uop.jit(lambda: x.__isub__(uop.grad(lambda x: (x * x * scale).sum())(x)))
+    assert [step().item() for _ in range(3)] == [0.5, 0.25, 0.125]
+    with pytest.raises(uop.GradientError, match="jit"):
+        x.backward()
+
+
 def test_backward_passes_through_a_gradient_that_jit_returns():
     w, scale = leaf(2), leaf(5)
     slope, runs = counted(uop.grad(lambda x: (x**3 * scale).sum()))

@@ -59,10 +59,11 @@ class Effects:
     def _is_step(self, trace: Trace) -> bool:
         """Not if it only returns a gradient, through which the caller's leaves can get theirs."""
         leaves = [x for x in trace.parameters.values() if isinstance(x.gradient, TracedLeaf)]
-        is_spent = any(leaf.version is not leaf.first for leaf in leaves)
-        return trace.has_differentiated and bool(
-            is_spent or self._left or self._found or not leaves
-        )
+        touches_grad = bool(self._left or self._found)
+        writes_leaf = any(leaf.version is not leaf.first for leaf in leaves)
+        writes_history = _REPLAYED in self._states.values()
+        is_spent = touches_grad or writes_leaf or writes_history
+        return trace.has_differentiated and (is_spent or not leaves)
 
     def _note_leaf(
         self, slot: int, leaf: TracedLeaf, inner: Mapping[Cell, int], results: list[Any]
