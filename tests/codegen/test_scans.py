@@ -16,8 +16,8 @@ from uop_conformance.comparisons import assert_same
 from uop_tensor.tensor import from_graph
 
 
-def on_a_gpu(graph, **options):
-    chosen = uop.Options(**options)
+def on_a_gpu(graph):
+    chosen = uop.Options()
     device = dataclasses.replace(get_device("cpu").describe(chosen), grid=Grid(256, 1 << 16, 8))
     blocked = block_scans(UOp.sink(graph), PassContext(device, chosen))
     verify(blocked, Stage.TENSOR)
@@ -51,5 +51,7 @@ def test_a_symbolic_length_is_cut_too(length):
 def test_scans_whose_order_matters_or_that_fill_the_device_are_left_alone():
     x = uop.ones(1000)
     assert longest_scan(on_a_gpu(x.cumprod().uop)) == 1000
-    assert longest_scan(on_a_gpu(x.cumsum().uop, math="strict")) == 1000
+    with uop.options(math="strict"):
+        in_order = x.cumsum()
+    assert longest_scan(on_a_gpu(in_order.uop)) == 1000
     assert longest_scan(on_a_gpu(uop.ones((4096, 1000)).cumsum(1).uop)) == 1000
