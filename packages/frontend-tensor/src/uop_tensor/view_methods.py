@@ -34,9 +34,16 @@ class Movements(Reductions, Gradients):
             )
         return self._map(tensors.reshape, new)
 
-    def flatten(self) -> Self:
-        """A copy with one axis."""
-        return self._map(tensors.flatten)
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
+        """A copy with one axis in place of these two and those between them."""
+        dims = self._dims or (1,)
+        first, last = (shapes.parse_axis(axis, dims, "flatten") for axis in (start_dim, end_dim))
+        if first > last:
+            raise AxisError(f"flatten cannot start at axis {start_dim} and end at {end_dim}")
+        if last - first + 1 == len(dims):
+            return self._map(tensors.flatten)
+        joined = tensors.product(dims[first : last + 1])
+        return self._map(tensors.reshape, (*dims[:first], joined, *dims[last + 1 :]))
 
     def squeeze(self, axis: Axes = None) -> Self:
         """A view without the given axes of size 1, or without all such axes."""
