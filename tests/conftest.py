@@ -9,6 +9,7 @@ import tempfile
 import pytest
 
 import uop
+from uop.runtime import faults
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -22,6 +23,12 @@ def pytest_configure(config: pytest.Config) -> None:
     environment.setenv("UOP_VERIFY", "1")
     # Each worker has its own, since two processes that fill one of PoCL's caches can break it.
     environment.setenv("POCL_CACHE_DIR", os.path.join(cache.name, "pocl"))
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_faults():
+    """`synchronize` would raise a fault that an earlier test had left unread."""
+    faults._unreported.clear()
 
 
 @pytest.fixture(params=["cpu", "interp"])

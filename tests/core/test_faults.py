@@ -7,18 +7,12 @@ import pytest
 
 from support.storages import DEVICES, stored, total, written
 from uop.ir import Fault, Origin, tensors
-from uop.runtime import faults
 from uop.runtime.driver import realize, synchronize
 from uop.runtime.origins import user_origin
 from uop.runtime.storage import Storage
 
 FAULT = Fault("IndexError", "too large")
 on_each_device = pytest.mark.parametrize("device", DEVICES)
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_faults():
-    faults._unreported.clear()
 
 
 def checked(x, line=1):
