@@ -138,6 +138,22 @@ def test_atomics_lose_no_update(dtype, kind):
         assert total == REDUCERS[op].reduce(np.append(row, row.dtype.type(1)), dtype=row.dtype), op
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_many_float_atomics_each_give_their_old_value(dtype):
+    """More than are written inline."""
+    counters, tickets = np.zeros(9, dtype), np.zeros((9, 2000), dtype)
+
+    def body(i, counters, tickets):
+        for row in range(9):
+            counters, old = loops.atomic(counters, row, UOp.const(1, counters.dtype.scalar))
+            tickets = loops.store(tickets, i + row * 2000, old)
+        return counters, tickets
+
+    graph = kernel(2, *each(2000, params(counters, tickets), body, AxisKind.PARALLEL))
+    run(graph, [counters, tickets], options=options_for(None, threads=4))
+    assert (np.sort(tickets) == np.arange(2000)).all()
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
 def test_an_atomic_gives_each_caller_a_different_old_value(dtype):
     counter, tickets = np.zeros(1, dtype), np.zeros(10_000, dtype)

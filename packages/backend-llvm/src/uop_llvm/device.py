@@ -18,7 +18,7 @@ from uop_codegen.linearize import linearize
 from uop_llvm import jit
 from uop_llvm.allocator import Allocator
 from uop_llvm.memory import HostMemory
-from uop_llvm.pool import PARALLEL, the_pool
+from uop_llvm.pool import PARALLEL, start_pool, the_pool
 from uop_llvm.queue import Batch, CpuQueue, Program
 from uop_llvm.render.kernel import KERNEL, NEED, render
 from uop_llvm.target import host_target, narrow
@@ -34,9 +34,9 @@ class CpuDevice(Device):
             raise DeviceError(f"there is no cpu:{index}: all the cores are one device, 'cpu'")
         self.name = "cpu"
         self._host = host_target()
-        self._pool = the_pool()
+        start_pool()
         self._allocator = Allocator()
-        self.queue = CpuQueue(self._pool, self._allocator)
+        self.queue = CpuQueue(self._allocator)
 
     def describe(self, options: Options) -> Description:
         return narrow(self._host, options.target).description
@@ -58,7 +58,7 @@ class CpuDevice(Device):
     def load(self, binary: Binary) -> Program:
         needs_scratch = NEED.encode() in binary.code
         exports = (KERNEL, NEED) if needs_scratch else (KERNEL,)
-        library = jit.link(binary.code, exports, {PARALLEL: self._pool.parallel})
+        library = jit.link(binary.code, exports, {PARALLEL: the_pool().parallel})
         return Program(library[KERNEL], library[NEED] if needs_scratch else 0, library)
 
     def prepare(self, invocations: Sequence[Invocation]) -> Batch:

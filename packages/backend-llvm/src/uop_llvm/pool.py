@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -51,6 +53,18 @@ def the_pool() -> Pool:
     """The pool of this process, which every instance of the device shares."""
     with jit.LOCK:
         return _start()
+
+
+@cache
+def start_pool() -> None:
+    """Compile it on another core, while this thread runs the passes for its first kernel."""
+
+    def attempt() -> None:
+        with suppress(Exception):  # It is raised again where the pool is needed.
+            the_pool()
+
+    with suppress(RuntimeError):  # No thread can start now.
+        threading.Thread(target=attempt, name="uop: compiling the pool").start()
 
 
 _start = cache(Pool)

@@ -20,7 +20,7 @@ from uop.settings import Options
 from uop_llvm.allocator import Allocator
 from uop_llvm.jit import Library
 from uop_llvm.memory import HostMemory
-from uop_llvm.pool import MAX_THREADS, Pool
+from uop_llvm.pool import MAX_THREADS, Pool, the_pool
 
 _FRAME_HEADER = 5
 _ROW_HEADER = 3
@@ -66,10 +66,17 @@ class _Done(Event):
 
 
 class CpuQueue(Queue):
-    def __init__(self, pool: Pool, allocator: Allocator) -> None:
-        self._pool = pool
+    def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
         self._scratch = _Scratch()
+        self._found: Pool | None = None
+
+    @property
+    def _pool(self) -> Pool:
+        """Memory can be filled while the pool is still being compiled."""
+        if self._found is None:
+            self._found = the_pool()
+        return self._found
 
     def write(self, target: Memory, source: NDArray[np.uint8]) -> None:
         _move(target, HostMemory(source.ctypes.data, source.nbytes, source), source.nbytes)
@@ -101,11 +108,12 @@ class CpuQueue(Queue):
         options: Options,
         times: list[float] | None,
     ) -> None:
-        threads = min(options.threads or self._pool.cores, MAX_THREADS)
+        pool = self._found or self._pool
+        threads = min(options.threads or pool.cores, MAX_THREADS)
         stamps = None if times is None else array("q", bytes(8 * (len(batch.programs) + 1)))
         stamps_address = 0 if stamps is None else stamps.buffer_info()[0]
         scratch = self._scratch.memory
-        while need := self._pool.replay(
+        while need := pool.replay(
             pack(
                 batch.table_address,
                 threads,

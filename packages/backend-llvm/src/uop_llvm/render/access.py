@@ -12,8 +12,11 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Ops, UOp
 from uop_llvm.render.elementwise import combine
-from uop_llvm.render.function import Function, phi
+from uop_llvm.render.function import Function, Module, phi
 from uop_llvm.render.values import lanes_of, mask_of, stored_as, type_of
+
+_INLINE_SWAP_LOOPS = 4
+"""Each loop costs LLVM over a millisecond, so any more compare-and-swap loops share a function."""
 
 
 def load(code: Function, node: UOp, memory: str, position: str, gate: str) -> str:
@@ -89,6 +92,25 @@ def atomic(
         operands = f"ptr {address}, {type_of(dtype)} {value}"
         return code.let(f"atomicrmw {sign}{op.name.lower()} {operands} monotonic")
 
+    if is_contended and code.module.swap_loops >= _INLINE_SWAP_LOOPS:
+        type_ = type_of(dtype)
+        name = _swap_function(code.module, op, dtype)
+        return code.let(f"call {type_} {name}(ptr {address}, {type_} {value})")
+    return _update(code, op, dtype, address, value, is_contended)
+
+
+def _swap_function(module: Module, op: Ops, dtype: DType) -> str:
+    name, type_ = f"@atomic.{op.name.lower()}.{dtype}", type_of(dtype)
+    if name not in module.helpers:
+        module.helpers.add(name)
+        code = Function(module, f"internal {type_} {name}(ptr %address, {type_} %value)")
+        code.do(f"ret {type_} {_update(code, op, dtype, '%address', '%value', True)}")
+    return name
+
+
+def _update(
+    code: Function, op: Ops, dtype: DType, address: str, value: str, is_contended: bool
+) -> str:
     bits = dtypes.unsigned(dtype.bits)
     word, align = type_of(bits), f"align {dtype.itemsize}"
 
@@ -102,6 +124,7 @@ def atomic(
         code.do(f"store {word} {new_bits}, ptr {address}, {align}")
         return old
 
+    code.module.swap_loops += 1
     # Bits are compared, not values, so a NaN does not keep the loop going.
     first = code.let(f"load atomic {word}, ptr {address} monotonic, {align}"), code.label
     retry, done, expected = code.name("retry"), code.name("done"), code.name()

@@ -23,7 +23,9 @@ class Module:
         self.zero_bytes = 0
         """The size of `@zeros`, which a load reads when its gate is false."""
         self.numbers = itertools.count()
-        self.aligned_loops = 0
+        self.aligned_loops = self.swap_loops = 0
+        self.helpers: set[str] = set()
+        """The names of the functions that several places call."""
 
     def text(self) -> str:
         parts = [function.text() for function in self.functions]

@@ -34,6 +34,10 @@ def _is_users(kernel: UOp, _: PassContext) -> bool:
     return bool(kernel.tag != SCHEDULED)
 
 
+def _has_atomics(kernel: UOp, context: PassContext) -> bool:
+    return _is_users(kernel, context) and any(x.op is Ops.ATOMIC for x in kernel.toposort())
+
+
 def _in_lanes(kernel: UOp, context: PassContext) -> bool:
     """A device with a grid has a compiler of its own, which makes the vectors."""
     return _is_users(kernel, context) and context.device.grid is None
@@ -52,7 +56,7 @@ def _in_tasks(kernel: UOp, context: PassContext) -> bool:
 raise_kernels = _pass("loops.raising:raise_kernels", _has_call)
 move_guards = _pass("loops.guards:move_guards", _is_users)
 lift_loads = _pass("loops.invariants:lift_loads", _is_users)
-resolve_atomics = _pass("loops.atomics:resolve_atomics", _is_users)
+resolve_atomics = _pass("loops.atomics:resolve_atomics", _has_atomics)
 map_to_grid = _pass("gpu.loops.mapping:map_to_grid", _in_threads)
 choose_lanes = _pass("loops.choice:choose_lanes", _in_lanes)
 split_tasks = _pass("loops.tasks:split_tasks", _in_tasks)

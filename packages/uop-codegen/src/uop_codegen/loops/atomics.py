@@ -41,8 +41,6 @@ class _Cell(NamedTuple):
 
 
 def resolve_atomics(graph: UOp, _: PassContext) -> UOp:
-    if not any(node.op is Ops.ATOMIC for node in graph.toposort()):
-        return graph
     return expand_loops(expand_loops(graph, _accumulate), _separate)
 
 

@@ -7,6 +7,7 @@ bounds of its dtype. Float bounds say nothing about NaN.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -92,8 +93,10 @@ def _cast(node: UOp) -> Span:
 
 
 def _corners(function: Callable[[Any, Any], Any], a: Bounds, b: Bounds) -> Span:
-    values = [function(x, y) for x in a for y in b]
-    return None if any(value != value for value in values) else (min(values), max(values))
+    (a0, a1), (b0, b1) = a, b
+    p, q, r, s = function(a0, b0), function(a0, b1), function(a1, b0), function(a1, b1)
+    has_nan = p != p or q != q or r != r or s != s
+    return None if has_nan else (min(p, q, r, s), max(p, q, r, s))
 
 
 def _floor_divide(a: Bounds, b: Bounds) -> Span:
@@ -139,7 +142,7 @@ _SHARED_RULES: dict[Ops, Callable[..., Span]] = {
     Ops.ABS: _absolute,
     Ops.ADD: lambda a, b: (a.low + b.low, a.high + b.high),
     Ops.SUB: lambda a, b: (a.low - b.high, a.high - b.low),
-    Ops.MUL: lambda a, b: _corners(lambda x, y: x * y, a, b),
+    Ops.MUL: lambda a, b: _corners(operator.mul, a, b),
     Ops.MAX: lambda a, b: (max(a.low, b.low), max(a.high, b.high)),
     Ops.MIN: lambda a, b: (min(a.low, b.low), min(a.high, b.high)),
 }

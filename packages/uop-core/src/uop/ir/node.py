@@ -10,6 +10,7 @@ import math
 import weakref
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 from uop import dtypes
@@ -23,7 +24,8 @@ from uop.ir.shapes import SHAPE_RULES
 _KEEP: Any = object()
 _NO_SCOPES: frozenset[UOp] = frozenset()
 _CLOSING = Group.LOOP | {Ops.REDUCE, Ops.STAGE, Ops.IF}
-_SINK = Ops.SINK
+_BOUNDS, _SCOPES = attrgetter("_bounds"), attrgetter("_scopes")
+_SINK, _CONST = Ops.SINK, Ops.CONST
 
 
 class _Entry(weakref.ref["UOp"]):
@@ -102,6 +104,8 @@ class UOp(Operators):
     @staticmethod
     def const(value: Scalar, dtype: DType = dtypes.index) -> UOp:
         """A constant, the same in every lane. There is one NaN, whose sign is clear."""
+        if type(value) is int and dtype.is_integer and dtype.min <= value <= dtype.max:
+            return UOp(_CONST, dtype, (), value)
         value = dtype.convert(value)
         return UOp(Ops.CONST, dtype, (), value if value == value else math.nan)
 
@@ -178,7 +182,8 @@ class UOp(Operators):
     def bounds(self) -> Bounds:
         """Inclusive limits of every element. A float may also be NaN."""
         if self._bounds is None:
-            for node in self._sorted(lambda node: node._bounds is None):
+            is_ready = None not in map(_BOUNDS, self.src)
+            for node in (self,) if is_ready else self._sorted(lambda x: x._bounds is None):
                 node._bounds = derive_bounds(node)
         assert self._bounds is not None
         return self._bounds
@@ -187,7 +192,8 @@ class UOp(Operators):
     def scopes(self) -> frozenset[UOp]:
         """The ranges and scopes that this node depends on and does not close."""
         if self._scopes is None:
-            for node in self._sorted(lambda node: node._scopes is None):
+            is_ready = None not in map(_SCOPES, self.src)
+            for node in (self,) if is_ready else self._sorted(lambda x: x._scopes is None):
                 node._scopes = node._derive_scopes()
         assert self._scopes is not None
         return self._scopes

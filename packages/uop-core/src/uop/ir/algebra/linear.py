@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import NamedTuple
+from weakref import WeakSet
 
 from uop import dtypes
 from uop.dtypes import DType
@@ -12,6 +13,8 @@ from uop.ir.ops import Ops
 from uop.ir.pattern import PatternMatcher, UPat
 
 rules = PatternMatcher()
+_collected: WeakSet[UOp] = WeakSet()
+"""Sums that `collect_terms` has built, and their leading parts, which it would only build again."""
 
 
 class LinearForm(NamedTuple):
@@ -42,4 +45,10 @@ def linear_form(u: UOp) -> LinearForm:
 @rules.add(UPat((Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG), dtypes.index, name="u"))
 def collect_terms(u: UOp) -> UOp:
     """`(i * a + j) * n - j  ->  n * i * a - j + n * j`, with like terms collected and in order."""
-    return Polynomial.of(u).node(u.dtype)
+    if u in _collected:
+        return u
+    part = total = Polynomial.of(u).node(u.dtype)
+    while total is not u and part.op is Ops.ADD and part.tag is None:
+        _collected.add(part)
+        part = part.src[0]
+    return total

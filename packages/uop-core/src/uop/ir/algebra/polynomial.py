@@ -24,6 +24,7 @@ MAX_STEPS = 512
 
 _LOWEST, _HIGHEST = dtypes.index.min, dtypes.index.max
 _CONST, _ADD, _SUB, _MUL, _NEG = Ops.CONST, Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG
+_READ = frozenset({_CONST, _ADD, _SUB, _MUL, _NEG, Ops.RANGE})
 
 
 def fits(*values: int) -> bool:
@@ -82,6 +83,10 @@ class Polynomial:
     @staticmethod
     def of(root: UOp) -> Polynomial:
         """An index expression with its products multiplied out."""
+        if root.op not in _READ:
+            return Polynomial.atom(root)
+        if root.op is _CONST and root.tag is None:
+            return Polynomial.number(root.arg)
         found: list[tuple[Monomial, int]] = []
         # Each entry is a coefficient, times atoms, times nodes that are still to be read.
         products: list[tuple[int, Monomial, tuple[UOp, ...]]] = [(1, (), (root,))]
@@ -110,7 +115,7 @@ class Polynomial:
                     atoms += (node,)
             if len(found) == MAX_TERMS or len(atoms) > MAX_DEGREE:
                 return Polynomial.atom(root)
-            found.append((_times(atoms[:1], atoms[:0:-1]), coefficient))
+            found.append((_times(atoms[:1], atoms[:0:-1]) if atoms[1:] else atoms, coefficient))
         polynomial = Polynomial.total(found)
         return polynomial if polynomial.is_representable else Polynomial.atom(root)
 
