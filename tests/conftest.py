@@ -5,6 +5,7 @@ They are set in the environment, so that they hold in other threads and processe
 
 import os
 import tempfile
+import zlib
 
 import pytest
 
@@ -29,6 +30,13 @@ def pytest_configure(config: pytest.Config) -> None:
 def _no_earlier_faults():
     """`synchronize` would raise a fault that an earlier test had left unread."""
     faults._unreported.clear()
+
+
+@pytest.fixture(autouse=True)
+def _exact_or_general_kernels(request, monkeypatch):
+    """Most tests call a kernel with one set of sizes. Half get the code that serves all sizes."""
+    if zlib.crc32(request.node.name.encode()) % 2:
+        monkeypatch.setattr("uop_kernel.host.launcher.EXACT_VARIANTS", 0)
 
 
 @pytest.fixture(params=["cpu", "interp"])

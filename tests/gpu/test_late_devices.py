@@ -59,7 +59,7 @@ def test_a_profile_has_one_record_for_a_kernel_of_several_phases(gpu):
             a[i] += a[-1 - i]
 
     with uop.profile() as profile:
-        twice(np.ones(8))
+        twice(np.ones(5000))
     assert [record.time for record in profile.launches] == [len(gpu.queue.launched)] != [1]
 
 

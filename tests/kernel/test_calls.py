@@ -24,7 +24,9 @@ def scale(to, source, factor):
     return total
 
 
-def test_sizes_and_scalars_compile_once_and_a_profile_sees_each_launch():
+def test_new_sizes_compile_once_more_and_a_profile_sees_each_launch(monkeypatch):
+    monkeypatch.undo()  # The suite's choice of sizes to compile in.
+
     @uop.kernel
     def counted(a, x, n):
         a[n] = x * 1.2345
@@ -32,7 +34,7 @@ def test_sizes_and_scalars_compile_once_and_a_profile_sees_each_launch():
     with uop.profile() as profile:
         for n in range(5, 10):
             counted(np.zeros(n + 1), n / 2, n)
-    assert [record.name for record in profile.compiles] == ["counted"]
+    assert [record.name for record in profile.compiles] == ["counted"] * 2
     assert [(x.name, x.device) for x in profile.launches] == [("counted", "cpu")] * 5
 
 

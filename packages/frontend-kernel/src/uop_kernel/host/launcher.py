@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from uop import dtypes
 from uop.dtypes import Scalar
 from uop.errors import DTypeError
-from uop.ir import Ops, UOp, evaluate
+from uop.ir import Ops, UOp, evaluate, substitute
 from uop.ir.node import as_node
 from uop.plugins import PassContext, registry
 from uop.runtime.cache_keys import code_options, disk_cache_for
@@ -37,7 +37,11 @@ AGAIN: Any = object()
 """What a launcher gives, having run nothing, if the call needs another program."""
 _KEPT_BYTES = 512
 
-_Compiled = dict[Options, tuple[Kernel, HostFunction]]
+EXACT_VARIANTS = 1
+"""Sets of sizes that are compiled in, which shortens the code. All others share one kernel."""
+
+_Sizes = tuple[Scalar, ...]
+_Compiled = dict[Options, dict[_Sizes, tuple[Kernel, HostFunction]]]
 _compiled: WeakKeyDictionary[Program, _Compiled] = WeakKeyDictionary()
 
 
@@ -53,10 +57,10 @@ class Launcher:
     def __init__(self, given: HostArguments, options: Options) -> None:
         program = self.program = given.program
         self.options, self._device = options, registry.get_device(options.device)
-        self._kernel, self.function = _compile(program, self._device, options)
         self._names = [parameter.name for parameter in given.parameters]
         self._is_current = program.captures.are_current
         self.measures: list[Scalar] = [given.measures[measure] for measure in program.measures]
+        self._kernel, self.function = _compile(program, self.measures, self._device, options)
         self.scalars: list[tuple[int, Callable[[Any], Scalar] | None]] = []
         for position in program.scalars:
             kind, parameter = given.kinds[position], given.parameters[position]
@@ -171,18 +175,24 @@ class Launcher:
             print(text, file=sys.stderr)
 
 
-def _compile(program: Program, device: Device, options: Options) -> tuple[Kernel, HostFunction]:
-    compiled = _compiled.setdefault(program, {})
-    if options not in compiled:
+def _compile(
+    program: Program, measures: Sequence[Scalar], device: Device, options: Options
+) -> tuple[Kernel, HostFunction]:
+    variants = _compiled.setdefault(program, {}).setdefault(options, {})
+    sizes = tuple(measures)
+    if sizes not in variants and len(variants) >= EXACT_VARIANTS:
+        sizes = ()
+    if sizes not in variants:
         chosen = code_options(options)
         context = PassContext(device.describe(chosen), chosen)
         require_dtypes(program, device.name, context.device.dtypes)
-        call = KernelCall(program.graph, (), (), as_node(0), as_node(0))
+        known = {x: UOp.const(n, x.dtype) for x, n in zip(program.variables, sizes, strict=False)}
+        call = KernelCall(substitute(program.graph, known), (), (), as_node(0), as_node(0))
         kernel = kernel_for(call, device, context, disk_cache_for(options), {})
         writes = [buffer.is_written for buffer in program.buffers]
         scalars = [variable.dtype for variable in program.variables]
-        compiled[options] = kernel, device.host_function(kernel.program, writes, scalars)
-    return compiled[options]
+        variants[sizes] = kernel, device.host_function(kernel.program, writes, scalars)
+    return variants[sizes]
 
 
 def require_dtypes(program: Program, device: str, supported: frozenset[dtypes.DType]) -> None:
