@@ -133,7 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run the rows whose names hold one of these words")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--cold-rounds", type=int, default=3, help="0 leaves out first calls")
+    parser.add_argument("--cold-rounds", type=int, default=5, help="0 leaves out first calls")
     parser.add_argument("--shrink", type=int, default=1, help="divides the side of each problem")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks-loops.md"))
     parser.add_argument("--first-call", choices=LIBRARIES, help=argparse.SUPPRESS)

@@ -77,9 +77,11 @@ def _split(region: Region, device: Description, *, is_repeatable: bool) -> Seque
         return shared()
     copies = settle(private.affordable(work))
 
-    def apart(side: UOp) -> Sequence[UOp]:
-        return _run(region, reducers, _cut(nest, wanted.minimum(copies), device), [side], private)
+    def apart(*guards: UOp) -> Sequence[UOp]:
+        return _run(region, reducers, _cut(nest, wanted.minimum(copies), device), guards, private)
 
+    if copies.op is Ops.CONST:
+        return apart() if copies.arg > 0 else shared()
     return branch(settle(copies > 0), apart, shared)
 
 
