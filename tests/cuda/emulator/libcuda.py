@@ -250,11 +250,11 @@ def _(handle: Word):
 
 @export("cuEventElapsedTime")
 def _(milliseconds: POINTER(c_float), first: Word, last: Word):
-    """Each piece of work takes one millisecond."""
+    """Each piece of work takes about a microsecond, which is less than any real launch."""
     start, end = MACHINE.find(first, m.Event), MACHINE.find(last, m.Event)
     require(start.is_timed and end.is_timed, "an event that keeps no time")
     require(end.count <= end.stream.submitted - len(end.stream.pending), "an event that is pending")
-    milliseconds[0] = end.count - start.count
+    milliseconds[0] = (end.count - start.count) / 1024
 
 
 # Modules, launches and graphs.

@@ -82,7 +82,7 @@ def test_a_stream_waits_for_an_event_of_another_gpu(device, machine):
 def test_launches_are_timed_by_events():
     with uop.profile() as profile:
         (uop.asarray(counting(8)) + 1).realize()
-    assert [launch.time for launch in profile.launches] == [0.001]  # As the emulator counts.
+    assert [launch.time for launch in profile.launches] == [0.001 / 1024]  # As the emulator counts.
 
 
 def test_every_lane_joins_the_shuffles_of_a_reduction_of_bools():
