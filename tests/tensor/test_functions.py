@@ -164,3 +164,8 @@ def test_nothing_is_computed_until_a_value_is_read():
 def test_numpys_reductions_take_a_tensor():
     x = uop.asarray([1.0, 3.0])
     assert [float(f(x)) for f in (np.sum, np.mean, np.var, np.max, np.argmax)] == [4, 2, 1, 3, 1]
+
+
+def test_a_falling_range_starts_at_a_positive_zero():
+    for falling in (uop.arange(0.0, -1.5, -1), uop.linspace(0, -1, 2)):
+        assert np.signbit(falling.numpy()).tolist() == [False, True]

@@ -158,7 +158,7 @@ def _progression(start: Scalar, step: Scalar, length: int, name: str, floats: DT
     line = line.cast(dtype)
     if isinstance(step, Symbol) or step != 1:
         line = build(Ops.MUL, line, convert(step, dtype))
-    if isinstance(start, Symbol) or start != 0:
+    if dtype.is_float or isinstance(start, Symbol) or start != 0:  # 0 times a step may be -0.0.
         line = build(Ops.ADD, line, convert(start, dtype))
     return line
 
