@@ -12,6 +12,9 @@ from uop.ir.pattern import PatternMatcher, Rule
 MAX_REWRITE_DEPTH = 10_000
 """How many replacements may be waiting, each on the result of the next."""
 
+OBSERVERS: list[Callable[[Callable[..., Any], UOp, UOp], None]] = []
+"""Each is told of every replacement, in any thread: the rule's function, the node, its result."""
+
 
 def graph_rewrite(
     root: UOp,
@@ -76,11 +79,18 @@ def graph_rewrite(
             limit = MAX_REWRITE_DEPTH + 4 * len(root.toposort())
             if len(waiting) > limit:
                 raise _endless(waiting, list(waiting)[-100:])
-        new, _ = waiting[node] = found
+        new, rule = waiting[node] = found
         if new.origin is None:
             new.origin = node.origin
+        if OBSERVERS:
+            _notify(rule.function, node, new)
         stack.append(new)
     return done[root]
+
+
+def _notify(function: Callable[..., Any], before: UOp, after: UOp) -> None:
+    for observer in OBSERVERS:
+        observer(function, before, after)
 
 
 def _endless(waiting: Mapping[UOp, tuple[UOp, Rule | None]], cycle: list[UOp]) -> RewriteError:
@@ -107,8 +117,11 @@ def transform(root: UOp, rebuild: Callable[[UOp, tuple[UOp, ...]], UOp | None]) 
             if src is node.src:
                 continue
             new = node.replace(src=src)
-        elif new.origin is None:
-            new.origin = node.origin
+        else:
+            if new.origin is None:
+                new.origin = node.origin
+            if OBSERVERS and new is not node:
+                _notify(rebuild, node, new)
         if new is not node:
             changed[node] = new
     return changed.get(root, root)
