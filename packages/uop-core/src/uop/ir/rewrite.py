@@ -120,11 +120,17 @@ def transform(root: UOp, rebuild: Callable[[UOp, tuple[UOp, ...]], UOp | None]) 
         else:
             if new.origin is None:
                 new.origin = node.origin
-            if OBSERVERS and new is not node:
+            if OBSERVERS and not _is_rebuilt(node, src, new):
                 _notify(rebuild, node, new)
         if new is not node:
             changed[node] = new
     return changed.get(root, root)
+
+
+def _is_rebuilt(node: UOp, src: tuple[UOp, ...], new: UOp) -> bool:
+    """Whether `new` is only `node` with its new sources."""
+    fields = (node.op, node.dtype, src, node.arg, node.tag)
+    return new is node or (new.op, new.dtype, new.src, new.arg, new.tag) == fields
 
 
 def substitute(root: UOp, replacements: Mapping[UOp, UOp]) -> UOp:

@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
+from typing import TYPE_CHECKING
 
 from uop.ir.args import Origin
+
+if TYPE_CHECKING:
+    from uop.ir.node import UOp
+
+FOLLOWERS: list[Callable[[Sequence[tuple[UOp, Sequence[UOp]]]], None]] = []
+"""Tools that follow the user's lines into kernels. While there is one, a template keeps its lines.
+
+A scheduler gives each its launches in order: the kernel, and the tensor values that it writes.
+"""
 
 
 def user_origin() -> Origin:
