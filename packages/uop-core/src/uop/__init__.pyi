@@ -25,6 +25,7 @@ from uop.errors import GradientError as GradientError
 from uop.errors import MissingPackageError as MissingPackageError
 from uop.errors import OptionError as OptionError
 from uop.errors import PluginError as PluginError
+from uop.errors import RankError as RankError
 from uop.errors import RewriteError as RewriteError
 from uop.errors import ShapeError as ShapeError
 from uop.errors import StateError as StateError

@@ -21,6 +21,10 @@ class DeviceError(UopError, RuntimeError):
     """A device that is unknown or unusable, or operands on different devices."""
 
 
+class RankError(UopError, RuntimeError):
+    """Ranks of a job that cannot work together, as when they disagree on what to compute."""
+
+
 class UnsupportedError(UopError, NotImplementedError):
     """A standard function that uop does not implement."""
 
