@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from uop.ranks import world
 from uop_llvm import host, jit
 from uop_llvm.target import Target, host_target
 
@@ -32,7 +33,7 @@ class Pool:
         # Bytes pass as a pointer by default, which is quicker than through a declared type.
         self.replay: Callable[[bytes], int] = ctypes.CFUNCTYPE(ctypes.c_int64)(library[_REPLAY])
         """Runs the batch that a frame names, without the GIL."""
-        self.cores = host.usable_cores()
+        self.cores = max(1, int(host.usable_cores() * world().share_of_cores + 1e-9))
         os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library[_FORGET_WORKERS]))
 
 

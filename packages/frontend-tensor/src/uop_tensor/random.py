@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import reprlib
-import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import DTypeError, StateError, TraceError
 from uop.ir import Ops, UOp, tensors
+from uop.ranks import world
 from uop.runtime.locks import ProcessLock
 from uop.runtime.storage import Storage
 from uop_tensor import shapes
@@ -41,7 +41,7 @@ class _Stream(NamedTuple):
 class _Streams:
     def __init__(self) -> None:
         self.lock = ProcessLock()
-        self.seed = secrets.randbits(64)
+        self.seed = world().seed
         """The key for a device that has not drawn yet."""
         self.by_device: dict[str, _Stream] = {}
         self.restored: dict[str, tuple[int, int]] = {}

@@ -34,6 +34,7 @@ from uop.errors import UnsupportedError as UnsupportedError
 from uop.errors import UopError as UopError
 from uop.errors import VerifyError as VerifyError
 from uop.plugins.registry import devices as devices
+from uop.ranks import world as world
 from uop.runtime.driver import synchronize as synchronize
 from uop.runtime.profile import profile as profile
 from uop.settings import Options as Options

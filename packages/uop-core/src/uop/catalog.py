@@ -41,6 +41,8 @@ DEVICES = {
     "interp": Package("uop-backend-interp", "uop_interp", '".[interp]"'),
 }
 SCHEDULERS = {"fuse": _SCHEDULE, "per_op": _SCHEDULE}
+LAUNCHER_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+"""One of these is in the environment of a process that `mpiexec` or `srun` started as a rank."""
 
 _TENSOR_NAMES = """
     Tensor __array_api_version__ __array_namespace_info__ abs acos acosh add all any arange argmax

@@ -3,12 +3,13 @@
 `__init__.pyi` gives the same names to editors. Only the last case loads the registry.
 """
 
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
 
 from uop import errors
-from uop.catalog import NAMES
+from uop.catalog import LAUNCHER_VARIABLES, NAMES
 
 _DTYPES = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -24,6 +25,7 @@ CORE_NAMES = {
     "devices": ("uop.plugins.registry", "devices"),
     "profile": ("uop.runtime.profile", "profile"),
     "synchronize": ("uop.runtime.driver", "synchronize"),
+    "world": ("uop.ranks", "world"),
 }
 """The module and the attribute behind each of core's own names."""
 
@@ -51,6 +53,12 @@ def _resolve_unlisted(name: str) -> object:
         if module is not None:
             return getattr(import_module(module), name)
     raise AttributeError(f"module 'uop' has no attribute {name!r}")
+
+
+def join_other_ranks() -> None:
+    """At import, for a launcher leaves the others waiting if a rank fails before it has joined."""
+    if any(name in os.environ for name in LAUNCHER_VARIABLES):
+        import_module("uop.ranks").world()
 
 
 def list_names() -> list[str]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from uop.ir import Stage, UOp
     from uop.plugins.passes import Pass
+    from uop.ranks import WorldFactory
     from uop.runtime.device import Device
     from uop.runtime.schedule import Scheduler
 
@@ -31,6 +32,11 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 @hookspec(firstresult=True)
 def uop_devices() -> Mapping[str, Callable[[int], Device]]:
     """Factories by kind of device. One takes an index, and raises `DeviceError` for a bad one."""
+
+
+@hookspec(firstresult=True)
+def uop_worlds() -> Mapping[str, WorldFactory]:
+    """Ways to join the other ranks, by name. Under a launcher, `import uop` tries each once."""
 
 
 @hookspec(firstresult=True)

@@ -23,6 +23,7 @@ class Index:
         self.plugins = plugins
         self.failures = failures
         self.devices = self._owners("device", lambda plugin: plugin.devices)
+        self.worlds = self._owners("world", lambda plugin: plugin.worlds)
         self.schedulers = self._owners("scheduler", lambda plugin: plugin.schedulers)
         self.passes = self._owners("pass", lambda plugin: plugin.passes)
         self.frontends = self._owners("frontend name", lambda plugin: plugin.frontends)

@@ -20,6 +20,7 @@ from uop.plugins import hookspecs
 from uop.plugins.passes import Pass
 
 if TYPE_CHECKING:
+    from uop.ranks import WorldFactory
     from uop.runtime.device import Device
     from uop.runtime.schedule import Scheduler
 
@@ -47,6 +48,7 @@ class Plugin:
     module: str | None
     """The entry module, if it is an installed plugin."""
     devices: Mapping[str, Callable[[int], Device]]
+    worlds: Mapping[str, WorldFactory]
     schedulers: Mapping[str, Scheduler]
     passes: Mapping[str, Pass]
     frontends: Mapping[str, str]
@@ -95,6 +97,7 @@ def read_plugin(label: Callable[[], str], source: object, module: str | None = N
         label,
         module,
         devices=_call_for_names(hooks.uop_devices, callable, "callables"),
+        worlds=_call_for_names(hooks.uop_worlds, callable, "callables"),
         schedulers=_call_for_names(hooks.uop_schedulers, callable, "callables"),
         passes=_call_for_passes(hooks.uop_passes),
         frontends=_call_for_names(hooks.uop_frontends, _is_text, "names of modules"),

@@ -24,6 +24,7 @@ from uop.settings import Options, current_options
 if TYPE_CHECKING:
     from uop.ir import Stage, UOp
     from uop.plugins.passes import Pass
+    from uop.ranks import WorldFactory
     from uop.runtime.device import Device
     from uop.runtime.schedule import Scheduler
 
@@ -184,6 +185,10 @@ def frontends() -> Mapping[str, str]:
 
 def commands() -> Mapping[str, Callable[[list[str]], int]]:
     return {name: owner.commands[name] for name, owner in _index().commands.items()}
+
+
+def worlds() -> list[WorldFactory]:
+    return [owner.worlds[name] for name, owner in _index().worlds.items()]
 
 
 def failures() -> tuple[Failure, ...]:
