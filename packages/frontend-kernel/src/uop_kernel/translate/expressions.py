@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from uop.ir import Ops, UOp
+from uop.runtime.origins import FOLLOWERS, on_behalf_of
 from uop_kernel import library
 from uop_kernel.captures import MISSING, Captures
 from uop_kernel.library import attributes, printing
@@ -59,6 +60,8 @@ class Expressions(ABC):
         """Do something on behalf of a piece of syntax, which is blamed for a refusal."""
         builder = self.builder
         outer, builder.syntax = builder.syntax, node
+        if FOLLOWERS:
+            action = partial(on_behalf_of, self.source.function, node.lineno, action)
         try:
             result = action(*args)
         except RefusalError as refusal:

@@ -1,0 +1,1 @@
+"""The `uop` command, and the viewer of what the compiler did."""
