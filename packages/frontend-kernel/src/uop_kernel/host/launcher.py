@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,7 @@ from uop.runtime.kernels import kernel_for
 from uop.runtime.plan import Kernel
 from uop.runtime.profile import ACTIVE, Record
 from uop.runtime.schedule import KernelCall
+from uop.runtime.variants import Variants
 from uop.settings import Options
 from uop_kernel.host.arguments import ADDRESSES, HostArguments, address_of
 from uop_kernel.library import printing
@@ -38,11 +40,18 @@ AGAIN: Any = object()
 _KEPT_BYTES = 512
 
 EXACT_VARIANTS = 1
-"""Sets of sizes that are compiled in, which shortens the code. All others share one kernel."""
+"""Sets of sizes that are compiled in whatever their work, which shortens the code."""
 
 _Sizes = tuple[Scalar, ...]
-_Compiled = dict[Options, dict[_Sizes, tuple[Kernel, HostFunction]]]
-_compiled: WeakKeyDictionary[Program, _Compiled] = WeakKeyDictionary()
+
+
+class _Family(NamedTuple):
+    variants: Variants
+    kernels: dict[_Sizes, tuple[Kernel, HostFunction]]
+    """The one under no sizes serves them all."""
+
+
+_families: WeakKeyDictionary[Program, dict[Options, _Family]] = WeakKeyDictionary()
 
 
 class _Outputs(NamedTuple):
@@ -60,7 +69,14 @@ class Launcher:
         self._names = [parameter.name for parameter in given.parameters]
         self._is_current = program.captures.are_current
         self.measures: list[Scalar] = [given.measures[measure] for measure in program.measures]
-        self._kernel, self.function = _compile(program, self.measures, self._device, options)
+        families = _families.setdefault(program, {})
+        family = families.setdefault(options, _Family(Variants(EXACT_VARIANTS), {}))
+        self.usage = family.variants.count(tuple(self.measures), partial(_work, given))
+        self.is_own = self.usage.is_own
+        sizes = tuple(self.measures) if self.is_own else ()
+        if sizes not in family.kernels:
+            family.kernels[sizes] = _compile(program, sizes, self._device, options)
+        self._kernel, self.function = family.kernels[sizes]
         self.scalars: list[tuple[int, Callable[[Any], Scalar] | None]] = []
         for position in program.scalars:
             kind, parameter = given.kinds[position], given.parameters[position]
@@ -98,8 +114,11 @@ class Launcher:
             for a, b, a_bytes, b_bytes in self.hazards:
                 if -b_bytes < addresses[b] - addresses[a] < a_bytes:
                     return AGAIN
-            if not self._is_current():
+            usage = self.usage
+            is_due = usage.calls + 1 >= usage.due or usage.is_own is not self.is_own
+            if is_due or not self._is_current():
                 return AGAIN
+            usage.calls += 1
         scalars = self.measures
         if self.scalars:
             scalars = scalars.copy()
@@ -175,24 +194,24 @@ class Launcher:
             print(text, file=sys.stderr)
 
 
+def _work(given: HostArguments) -> float:
+    """A guess from the bytes of the arrays, since what the loops do with them is not known."""
+    spans = map(given.spans.__getitem__, given.program.owners)
+    return sum(high - low for low, high in spans) / len(given.program.graph.toposort())
+
+
 def _compile(
-    program: Program, measures: Sequence[Scalar], device: Device, options: Options
+    program: Program, sizes: _Sizes, device: Device, options: Options
 ) -> tuple[Kernel, HostFunction]:
-    variants = _compiled.setdefault(program, {}).setdefault(options, {})
-    sizes = tuple(measures)
-    if sizes not in variants and len(variants) >= EXACT_VARIANTS:
-        sizes = ()
-    if sizes not in variants:
-        chosen = code_options(options)
-        context = PassContext(device.describe(chosen), chosen)
-        require_dtypes(program, device.name, context.device.dtypes)
-        known = {x: UOp.const(n, x.dtype) for x, n in zip(program.variables, sizes, strict=False)}
-        call = KernelCall(substitute(program.graph, known), (), (), as_node(0), as_node(0))
-        kernel = kernel_for(call, device, context, disk_cache_for(options), {})
-        writes = [buffer.is_written for buffer in program.buffers]
-        scalars = [variable.dtype for variable in program.variables]
-        variants[sizes] = kernel, device.host_function(kernel.program, writes, scalars)
-    return variants[sizes]
+    chosen = code_options(options)
+    context = PassContext(device.describe(chosen), chosen)
+    require_dtypes(program, device.name, context.device.dtypes)
+    known = {x: UOp.const(n, x.dtype) for x, n in zip(program.variables, sizes, strict=False)}
+    call = KernelCall(substitute(program.graph, known), (), (), as_node(0), as_node(0))
+    kernel = kernel_for(call, device, context, disk_cache_for(options), {})
+    writes = [buffer.is_written for buffer in program.buffers]
+    scalars = [variable.dtype for variable in program.variables]
+    return kernel, device.host_function(kernel.program, writes, scalars)
 
 
 def require_dtypes(program: Program, device: str, supported: frozenset[dtypes.DType]) -> None:

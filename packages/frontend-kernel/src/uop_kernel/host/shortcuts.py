@@ -6,6 +6,7 @@ hands over any call that fails one.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import CodeType
@@ -27,6 +28,7 @@ def call(*args, **keywords):
         if {fits}:
             addresses = [{addresses}]
             if {apart}:
+                {counting}
                 scalars = {scalars}
                 if is_bare and not profiles():
                     return function(addresses, sizes, scalars, options, None)
@@ -57,6 +59,7 @@ def shortcut(
         "options": launcher.options,
         "measures": launcher.measures,
         "sizes": launcher.sizes,
+        "usage": launcher.usage,
     }
 
     def refer(value: object) -> str:
@@ -78,6 +81,9 @@ def shortcut(
         fits.append(f"getattr({refer(owner)}, {name!r}, missing) is {refer(value)}")
     if captures.containers:
         fits.append(f"{refer(captures.are_current)}()")
+    is_counted = launcher.usage.due < math.inf or not launcher.is_own
+    if is_counted:
+        fits.append(f"usage.calls + 1 < usage.due and usage.is_own is {launcher.is_own}")
     addresses = [f"words[id(a{n}) >> 3]{f' + {by}' if by else ''}" for n, by in launcher.arrays]
     apart = [
         f"not {-b_bytes} < addresses[{b}] - addresses[{a}] < {a_bytes}"
@@ -89,6 +95,7 @@ def shortcut(
         names=", ".join(f"a{n}" for n in range(len(args))),
         fits=" and ".join(fits),
         addresses=", ".join(addresses),
+        counting="usage.calls += 1" if is_counted else "",
         apart=" and ".join(apart) or "True",
         scalars=f"[*measures, {', '.join(scalars)}]" if scalars else "measures",
     )

@@ -7,6 +7,7 @@ so what it computes has lost its history. What may be differentiated later is no
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from types import NoneType
 from typing import Any
 
@@ -17,6 +18,8 @@ from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing.trace import Trace
 
 _REPLAYED = Lost("it came out of a jit function that is a training step", FOR_BACKWARD)
+_LASTING = frozenset({NoneType, Leaf})
+_state = attrgetter("gradient")
 
 
 def kinds_of(cells: Sequence[Cell]) -> list[type[State]]:
@@ -59,10 +62,9 @@ class Effects:
     def _is_step(self, trace: Trace) -> bool:
         """Not if it only returns a gradient, through which the caller's leaves can get theirs."""
         leaves = [x for x in trace.parameters.values() if isinstance(x.gradient, TracedLeaf)]
-        touches_grad = bool(self._left or self._found)
         writes_leaf = any(leaf.version is not leaf.first for leaf in leaves)
         writes_history = _REPLAYED in self._states.values()
-        is_spent = touches_grad or writes_leaf or writes_history
+        is_spent = self.touches_grads or writes_leaf or writes_history
         return trace.has_differentiated and (is_spent or not leaves)
 
     def _note_leaf(
@@ -75,14 +77,25 @@ class Effects:
             results += [] if leaf.grad is None else [from_cell(leaf.grad)]
 
     @property
-    def are_none(self) -> bool:
-        """No parameter or result has anything to do with a gradient."""
-        has_state = any(kind is not NoneType for kind in self._kinds)
-        return not (has_state or self._left or self._states or self._lost or self.needs_python)
+    def has_states(self) -> bool:
+        """Whether a parameter had anything to do with a gradient."""
+        return any(kind is not NoneType for kind in self._kinds)
+
+    @property
+    def touches_grads(self) -> bool:
+        return bool(self._left or self._found)
+
+    @property
+    def changes_anything(self) -> bool:
+        return bool(self.touches_grads or self._states or self._lost)
 
     def holds(self, cells: Sequence[Cell]) -> bool:
-        if kinds_of(cells) != self._kinds:
+        # Only a history can have lapsed, so without one the states are as they stand.
+        kinds = list(map(type, map(_state, cells)))
+        if (kinds if _LASTING.issuperset(kinds) else kinds_of(cells)) != self._kinds:
             return False
+        if not self._found:
+            return True
         grads = [_leaf(cells[slot]).grad for slot in self._found]
         if [x is None for x in grads] != [place is None for place in self._found.values()]:
             return False

@@ -44,7 +44,7 @@ class Arguments:
                 if isinstance(kind, Kind) and position not in self._static:
                     self.numbers.append(leaf)
                     return kind
-                return _by_value(leaf)
+                return by_value(leaf)
             leaf = self.leaves[position] = self._read_only_copy(leaf)
         cell = leaf._cell.stored("jit")
         version = cell.version
@@ -85,7 +85,7 @@ class Arguments:
         return leaves
 
 
-def _by_value(leaf: Any) -> Hashable:
+def by_value(leaf: Any) -> Hashable:
     if isinstance(leaf, np.generic):
         return Exactly(type(leaf), leaf.tobytes())
     if isinstance(leaf, float):

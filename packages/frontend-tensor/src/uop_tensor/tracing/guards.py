@@ -90,8 +90,12 @@ class Guards:
             *map(_cell_of, self._tensors),
         ]
 
+    @property
+    def are_none(self) -> bool:
+        return not self._keys and not self._views
+
     def hold(self) -> bool:
-        if not self._keys and not self._views:
+        if self.are_none:
             return True
         if list(map(len, self._views)) != self._lengths:
             return False

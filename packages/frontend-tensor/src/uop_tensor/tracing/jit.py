@@ -13,7 +13,7 @@ from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
 from uop_tensor.tracing.recording import Recording
 from uop_tensor.tracing.replays import record
-from uop_tensor.tracing.shortcuts import Shortcut
+from uop_tensor.tracing.shortcuts import DECLINED, Shortcut
 from uop_tensor.tracing.symbols import forced
 from uop_tensor.tracing.trace import ACTIVE
 
@@ -24,6 +24,8 @@ Static = int | str | Iterable[int | str]
 MAX_SIGNATURES = 64
 MAX_RECORDINGS = 32
 """For one signature. They differ in their guards, and are tried in turn."""
+MAX_SHORTCUTS = 3
+"""Those of the latest recordings to be replayed, which are tried before anything else."""
 
 
 @overload
@@ -41,14 +43,14 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
     names = _static_names(function, static)
     cache: dict[Hashable, tuple[Recording, ...]] = {}
-    latest: Recording | None = None
-    shortcut: Shortcut | None = None
+    shortcuts: tuple[Shortcut, ...] = ()
 
     @functools.wraps(function, updated=())
     def traced(*args: Any, **kwargs: Any) -> Any:
-        nonlocal latest, shortcut
-        if (quick := shortcut) and not kwargs and (result := quick.call(args)) is not None:
-            return result
+        nonlocal shortcuts
+        for shortcut in shortcuts:
+            if (result := shortcut(args, kwargs)) is not DECLINED:
+                return result
         leaves, structure = trees.flatten((args, kwargs))
         fixed = _static_leaves(args, kwargs, names) if names else []
         if ACTIVE.get() is not None:
@@ -75,10 +77,9 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
         if values is None or not recording.can_replay(arguments):
             return function(*args, **kwargs)
         result = recording.replay(arguments, values)
-        if recording is not latest:  # Making a shortcut pays only if the calls repeat.
-            latest, shortcut = recording, None
-        elif shortcut is None:
-            shortcut = recording.shortcut(arguments, structure)
+        if (latest := recording.shortcut(arguments, structure)) is not None:
+            others = [shortcut for shortcut in shortcuts if shortcut is not latest]
+            shortcuts = (latest, *others[: MAX_SHORTCUTS - 1])
         return result
 
     return traced

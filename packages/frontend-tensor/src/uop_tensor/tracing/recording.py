@@ -154,10 +154,10 @@ class Recording(ABC):
         """Take back from the results what `_add_results` appended."""
 
     def _makes_only(self, count: int) -> bool:
-        """Whether a call does nothing but return this many new tensors, whole."""
+        """Whether a call assigns no attribute, and returns just this many new tensors, whole."""
         first = len(self._aliases) + len(self._captured)
         return (
-            not (self._written or self._assignments or any(self._aliases))
+            not self._assignments
             and all(isinstance(result, _Viewed) for result in self._results)
             and self._results == [_Viewed(slot, ()) for slot in range(first, first + count)]
         )
@@ -186,6 +186,12 @@ class Recording(ABC):
     def replay(self, arguments: Arguments, values: dict[str, Scalar]) -> Any:
         cells = [*arguments.cells, *self._captured]
         self._run(cells, values)
+        return self._results_of(cells, arguments.leaves, values)
+
+    def _results_of(
+        self, cells: Sequence[Cell], given: Sequence[Any], values: dict[str, Scalar]
+    ) -> Any:
+        """What the function returns, once `cells` has the new ones too."""
         numbers: dict[Any, Any] = dict(zip(self._nodes, self._evaluate(values), strict=True))
         leaves = []
         for result in self._results:
@@ -193,7 +199,7 @@ class Recording(ABC):
                 view = _with_numbers(result.view, numbers) if numbers else result.view
                 leaves.append(from_cell(cells[result.slot], view))
             elif isinstance(result, _Argument):
-                leaves.append(arguments.leaves[result.position])
+                leaves.append(given[result.position])
             else:
                 leaves.append(numbers[result.node] if isinstance(result, _Number) else result.value)
         self._finish(cells, leaves)

@@ -12,13 +12,14 @@ from uop.runtime.driver import Executable
 from uop_tensor.cells import Cell, StoredCell
 from uop_tensor.gradients.stand_ins import NeedsHistory, NeedsPython
 from uop_tensor.gradients.traced import Effects, kinds_of
-from uop_tensor.tensor import Tensor
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
 from uop_tensor.tracing.closures import close
 from uop_tensor.tracing.recording import Recording
-from uop_tensor.tracing.shortcuts import Shortcut
+from uop_tensor.tracing.shortcuts import Shortcut, Writer
 from uop_tensor.tracing.trace import Trace
+
+_REPLAYS_FOR_SHORTCUT = 2
 
 
 def record(
@@ -42,6 +43,8 @@ class _Compiled(Recording):
             [cell.first for cell in parameters],
         )
         self._new, self._scalars = len(made), trace.scalars
+        self._replays = 0
+        self._shortcut: Shortcut | None = None
 
     def _suits(self, cells: Sequence[StoredCell]) -> bool:
         return self._effects.holds(cells)
@@ -61,16 +64,40 @@ class _Compiled(Recording):
         self._effects.apply(cells, leaves)
 
     def shortcut(self, arguments: Arguments, structure: trees.Structure) -> Shortcut | None:
-        if not (self._effects.are_none and self._scalars.are_none and self._makes_only(self._new)):
-            return None
-        tensors = tuple(x for x in arguments.leaves if type(x) is Tensor and not x._view)
-        if structure != trees.flatten((tensors, {}))[1] or len(arguments.cells) != len(tensors):
-            return None
-        cells = [*arguments.cells, *self._captured]
-        run = self._executable.pure_run([cell.storage for cell in cells])
-        if run is None:
-            return None
-        return Shortcut(run, len(tensors), self._captured, self._structure, self._guards)
+        self._replays += 1
+        is_due = self._replays >= _REPLAYS_FOR_SHORTCUT and self._shortcut is None
+        if is_due and self._executable.repeat and Writer.can_write(structure):
+            self._shortcut = self._written_out(Writer(arguments, structure, self._captured))
+        return self._shortcut
+
+    def _written_out(self, code: Writer) -> Shortcut:
+        """`scalars_for` and `replay`, with only the steps that this trace needs."""
+        effects, refer = self._effects, code.refer
+        for cell, alias in zip(code.cells, self._aliases, strict=True):
+            if alias is not None:
+                code.require(f"{cell} is {refer(alias)}")
+            elif self._reached:
+                code.require(f"{cell} not in {refer(self._reached)}")
+        if not self._guards.are_none:
+            code.require(f"{refer(self._guards.hold)}()")
+        if not self._scalars.are_none:
+            code.require(f"{refer(self._holds)}(values)")
+        returns_made = not effects.changes_anything and self._makes_only(self._new)
+        if returns_made and not self._captured and not effects.has_states:
+            code.require("True", *(f"{cell}.gradient is None" for cell in code.cells))
+        else:
+            code.gather_cells()
+            code.require(f"{refer(effects.holds)}(cells)")
+        if effects.touches_grads:
+            code.require_types()
+            code.add(f"{refer(effects.give_grads)}(cells)")
+        code.run(self._executable, from_cells=effects.touches_grads)
+        if returns_made:
+            code.return_made(self._structure, self._new)
+        else:
+            code.add("cells += map(StoredCell, made)")
+            code.add(f"return {refer(self._results_of)}(cells, [{', '.join(code.leaves)}], values)")
+        return code.finish()
 
 
 class _Lazy(Recording):

@@ -109,7 +109,8 @@ class Scalars:
 
     @property
     def are_none(self) -> bool:
-        return not self.values and not self._derivations
+        """Whether nothing is derived from the variables or assumed of them."""
+        return not self._guards and not self._derivations
 
     def checker(self) -> Callable[[dict[str, Scalar]], bool]:
         """A function that adds the derived variables to the given ones, and tests the guards."""

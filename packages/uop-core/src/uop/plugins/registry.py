@@ -208,7 +208,7 @@ def notify_after_pass(name: str, stage: Stage, graph: UOp) -> None:
 
 def fingerprint() -> str:
     """Changes with the code of core and of every plugin, so it can key compiled programs."""
-    return _index().fingerprint
+    return (_state.index or _state.load()).fingerprint
 
 
 @contextmanager

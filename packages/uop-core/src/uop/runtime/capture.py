@@ -14,6 +14,8 @@ from uop.dtypes import DType
 from uop.ir.args import BufferId, Origin
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
+from uop.ir.sizes import typical_count
+from uop.runtime.origins import FOLLOWERS
 
 Sources = tuple[int | DType, ...]
 """An earlier entry by its index, or a dtype for the next position of `numbers`."""
@@ -24,18 +26,21 @@ _WRITES = Group.UPDATE | {Ops.CALL}
 _SCALARS = frozenset({Ops.VARIABLE, Ops.BIND})
 _NOTED = _WRITES | _SCALARS | {Ops.BUFFER, Ops.CHECK}
 _CONST, _BIND, _BUFFER = Ops.CONST, Ops.BIND, Ops.BUFFER
+_OPERATIONS_PER_READ = 4
 
 
 class Template:
     """A graph's structure and the device of each output. It names no buffer and no number."""
 
-    __slots__ = ("_hash", "devices", "entries", "outputs")
+    __slots__ = ("_hash", "devices", "entries", "origins", "outputs")
 
     def __init__(
         self, entries: tuple[Entry, ...], outputs: Sources, devices: tuple[str, ...]
     ) -> None:
         self.entries, self.outputs, self.devices = entries, outputs, devices
         self._hash = hash((entries, outputs, devices))
+        self.origins: Sequence[Origin | None] = ()
+        """Each entry's line, if a tool follows them. They are no part of the identity."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -69,6 +74,9 @@ class Template:
             full_arg = BufferId(next(next_buffer), arg) if op is _BUFFER else arg
             node = UOp(op, dtype, tuple(resolve(sources)), full_arg, tag)
             nodes.append(on_check(node) if op is Ops.CHECK else node)
+        for node, entry, origin in zip(nodes, self.entries, self.origins, strict=False):
+            if entry[0] is not Ops.CHECK:
+                node.origin = origin
         return resolve(self.outputs)
 
 
@@ -92,7 +100,19 @@ class Capture:
         """Name the outputs: the roots, and any other nodes that the walk met."""
         self.numbers += [node for node in outputs if node.op is _CONST]
         sources = [node.dtype if node.op is _CONST else self._index[node] for node in outputs]
-        return Template(tuple(self._entries), tuple(sources), tuple(devices))
+        template = Template(tuple(self._entries), tuple(sources), tuple(devices))
+        if FOLLOWERS:
+            template.origins = [node.origin for node in self._index]
+        return template
+
+    def work(self) -> float:
+        """A guess at the operations of a run, for each node."""
+        counts = [
+            typical_count(node.shape) * (_OPERATIONS_PER_READ if node.op is _BUFFER else 1)
+            for node in self._index
+            if node.op not in Group.MOVEMENT
+        ]
+        return sum(counts) / max(len(self._index), 1)
 
     def walk(self, roots: Sequence[UOp]) -> None:
         """Add more roots."""

@@ -17,25 +17,19 @@ from uop.plugins import registry
 from uop.runtime.buffers import Contents, duplicate, new_buffer
 from uop.runtime.capture import Capture
 from uop.runtime.jobs import Job, Result, contents_of
-from uop.runtime.programs import Program, find_program
-from uop.runtime.pure_runs import PureRun, Type
+from uop.runtime.programs import Found, find_program
 from uop.runtime.realization import realize
+from uop.runtime.repeats import Binding, Repeat, Type
 from uop.runtime.scalars import canonical_values
 from uop.runtime.storage import Storage
-from uop.runtime.updating_runs import UpdatingRun
 from uop.settings import Options, current_options
 
 
-class _Found(NamedTuple):
+class _Current(NamedTuple):
     options: Options
     fingerprint: str
-    program: Program
-    lifted: dict[str, Scalar]
-    again: UpdatingRun | None
-
-
-def _is_current(found: _Found, options: Options) -> bool:
-    return found.options is options and found.fingerprint == registry.fingerprint()
+    found: Found
+    is_own: bool
 
 
 class _Parameter(NamedTuple):
@@ -67,7 +61,7 @@ class Executable:
         capture = Capture(computed)
         self._template = capture.finish(computed, [devices[number] for number in self._computed])
         self._numbers, self._variables = tuple(capture.numbers), capture.variables
-        self._origins = capture.origins
+        self._origins, self._work = capture.origins, capture.work()
 
         # A run finds each buffer by its place in the arguments followed by the constants.
         passed = {n: root for n, root in enumerate(roots) if root.op is Ops.BUFFER}
@@ -82,7 +76,9 @@ class Executable:
         sizes = [size for node in (*outputs, *buffers) for size in node.shape]
         self._symbolic = list(dict.fromkeys(size for size in sizes if isinstance(size, UOp)))
         self._evaluate_sizes = compile_scalars(self._symbolic)
-        self._found: _Found | None = None
+        self._current: _Current | None = None
+        self.repeat: Repeat | None = None
+        """A quicker way to run again with the same targets, if the last run was simple enough."""
 
     def run(
         self,
@@ -97,11 +93,10 @@ class Executable:
                 f"not {len(arguments)} and {len(targets)}"
             )
         options = current_options()
-        found = self._found
-        if found and found.again and _is_current(found, options):
-            values = canonical_values(self._variables, scalars) | found.lifted
-            if (results := found.again.run(arguments, values, targets, options)) is not None:
-                return results
+        if (repeat := self.repeat) and _are_the_targets(targets, arguments, repeat.targets):
+            made = repeat.run(arguments, scalars, options)
+            if made is not None:
+                return [made.pop(0) if target is None else target for target in targets]
         job, versions = self._prepare(arguments, scalars, targets, options)
         if job is not None:
             versions.update(zip(self._computed, job.run(options), strict=True))
@@ -116,35 +111,42 @@ class Executable:
             for number, target in enumerate(targets)
         ]
 
-    def pure_run(self, arguments: Sequence[Storage]) -> PureRun | None:
-        """A quicker way to repeat the last run, if it has no targets and is simple enough."""
-        found = self._found
-        if found is None or self._variables or self._symbolic or self._passed:
-            return None
-        if not PureRun.suits(found.program):
-            return None
-        given, results = self._types_of(arguments)
-        return PureRun(
-            found.program,
-            found.lifted,
-            found.options,
-            given,
-            self._constants,
-            self._inputs,
-            results,
+    def _find(
+        self,
+        arguments: Sequence[Storage],
+        values: Mapping[str, Scalar],
+        targets: Sequence[Storage | None],
+        options: Options,
+    ) -> Found:
+        current, fingerprint = self._current, registry.fingerprint()
+        if current and current.options is options and current.fingerprint == fingerprint:
+            usage = current.found.usage
+            if usage.calls + 1 < usage.due and usage.is_own is current.is_own:
+                usage.calls += 1
+                return current.found
+        found = find_program(
+            self._template, self._numbers, self._variables, values, options, lambda: self._work
         )
+        self._current = _Current(options, fingerprint, found, found.usage.is_own)
+        self.repeat = self._repeat_of(found, arguments, targets, options)
+        return found
 
-    def _types_of(self, arguments: Sequence[Storage]) -> tuple[list[Type], list[Type]]:
-        """Those of the arguments, and of the results."""
-        given = [Type(x.version.dtype, x.version.shape, x.device) for x in arguments]
-        return given, [Type(*t, place) for t, place in zip(self._types, self._devices, strict=True)]
-
-    def _updating_run(self, program: Program, arguments: Sequence[Storage]) -> UpdatingRun | None:
-        if self._symbolic or self._passed or not program.plan.overwritten:
+    def _repeat_of(
+        self,
+        found: Found,
+        arguments: Sequence[Storage],
+        targets: Sequence[Storage | None],
+        options: Options,
+    ) -> Repeat | None:
+        places = {storage: place for place, storage in enumerate(arguments)}
+        if self._symbolic or self._passed or any(x and x not in places for x in targets):
             return None
-        given, results = self._types_of(arguments)
-        run = UpdatingRun(program, given, self._constants, self._inputs, results, self._origins)
-        return run if run.is_possible else None
+        given = [Type(x.version.dtype, x.version.shape, x.device) for x in arguments]
+        results = [Type(*t, place) for t, place in zip(self._types, self._devices, strict=True)]
+        binding = Binding(self._constants, self._inputs, self._variables, self._origins)
+        taking = [None if target is None else places[target] for target in targets]
+        repeat = Repeat(found, options, binding, given, results, taking)
+        return repeat if repeat.is_possible else None
 
     def _prepare(
         self,
@@ -168,13 +170,7 @@ class Executable:
         }
         if not self._computed:
             return None, passed
-        found = self._found
-        if not found or not _is_current(found, options):
-            program, lifted = find_program(
-                self._template, self._numbers, self._variables, values, options
-            )
-            again = self._updating_run(program, arguments)
-            found = self._found = _Found(options, registry.fingerprint(), program, lifted, again)
+        found = self._find(arguments, values, targets, options)
         inputs = [buffers[place] for place in self._inputs]
         results = [Result(targets[number], *types[number]) for number in self._computed]
         slots = {inputs[slot]: slot for slot in found.program.plan.overwritten}
@@ -192,6 +188,12 @@ class Executable:
             if buffer.dtype is not dtype or buffer.shape[0] != size or buffer.arg.device != device:
                 _require_match(buffer, _Parameter(dtype, sizes.get(size, size), device))
         return buffers
+
+
+def _are_the_targets(
+    targets: Sequence[Storage | None], arguments: Sequence[Storage], places: Sequence[int | None]
+) -> bool:
+    return [None if place is None else arguments[place] for place in places] == list(targets)
 
 
 def _require_match(buffer: UOp, parameter: _Parameter) -> None:

@@ -85,6 +85,11 @@ def variable_for(name: str, seen: Numbers, is_size: bool) -> UOp:
     return UOp.variable(name, low, LARGEST_SIZE if max(values) <= LARGEST_SIZE else None)
 
 
+def size_positions(template: Template) -> list[int]:
+    """Those of a graph's numbers that are sizes."""
+    return [position for position, role in enumerate(_roles(template)) if role is Role.SIZE]
+
+
 def _roles(template: Template) -> list[Role]:
     roles = [
         _role(op, place, len(sources))

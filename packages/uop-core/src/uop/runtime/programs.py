@@ -1,13 +1,15 @@
 """Finds the compiled program for a captured graph, and compiles it if there is none.
 
 A family is one structure under one set of options. Its first few lists of numbers are compiled
-exactly, and each later miss compiles a more general program. A hit builds no node.
+exactly, and each later miss compiles a more general program. Sizes that deserve their own code, as
+`Variants` judges, never use a program that takes sizes at run time. A hit builds no node.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from uop.dtypes import Scalar
 from uop.ir.node import UOp
@@ -17,13 +19,14 @@ from uop.runtime.cache_keys import code_options, disk_cache_for, disk_key
 from uop.runtime.capture import Template
 from uop.runtime.checks import Check, checks_of, dependencies_of
 from uop.runtime.collector import collector_paused
-from uop.runtime.lifting import Numbers, Pattern, generalize
+from uop.runtime.lifting import Numbers, Pattern, generalize, size_positions
 from uop.runtime.locks import ProcessLock
 from uop.runtime.memory_cache import MemoryCache
 from uop.runtime.plan import Plan
 from uop.runtime.planner import NO_SLOT, Planner
 from uop.runtime.scalars import canonical_variables
 from uop.runtime.stored_plans import decode_plan, encode_plan
+from uop.runtime.variants import Usage, Variants
 from uop.settings import Options
 
 EXACT_VARIANTS = 3
@@ -46,19 +49,51 @@ class Program:
         self.buffers_in_slot = Counter(slot for slot, _ in set(self.identities))
 
 
-class _Family:
-    def __init__(self) -> None:
-        self.history: list[Numbers] = []
-        self.exact: dict[Numbers, Program] = {}
-        self.general: list[tuple[Pattern, Program]] = []
+class Found(NamedTuple):
+    program: Program
+    lifted: dict[str, Scalar]
+    """The values of the numbers that the program takes as variables."""
+    usage: Usage
 
-    def find(self, numbers: Numbers) -> tuple[Program, dict[str, Scalar]] | None:
-        if (program := self.exact.get(numbers)) is not None:
-            return program, {}
-        for pattern, program in self.general:
-            if (lifted := pattern.match(numbers)) is not None:
-                return program, lifted
+
+class _Family:
+    def __init__(self, template: Template) -> None:
+        self._template, self._sizes = template, size_positions(template)
+        self.variants = Variants(first=0)
+        self._history: list[Numbers] = []
+        self._exact: dict[Numbers, Program] = {}
+        self._general: dict[Numbers | None, list[tuple[Pattern, Program]]] = {}
+        """By the sizes that they are compiled for. Those under `None` take sizes at run time."""
+
+    def sizes_in(self, numbers: Numbers) -> Numbers:
+        return tuple(map(numbers.__getitem__, self._sizes))
+
+    def find(self, numbers: Numbers, sizes: Numbers, usage: Usage) -> Found | None:
+        if (program := self._exact.get(numbers)) is not None:
+            return Found(program, {}, usage)
+        for key in (sizes,) if usage.is_own else (sizes, None):
+            for pattern, program in self._general.get(key, ()):
+                if (lifted := pattern.match(numbers)) is not None:
+                    return Found(program, lifted, usage)
         return None
+
+    def pattern_for(self, numbers: Numbers, sizes: Numbers, usage: Usage) -> Pattern:
+        """What to compile after a miss."""
+        history, general = self._history, sum(map(len, self._general.values()))
+        if usage.is_own:
+            history = [each for each in history if self.sizes_in(each) == sizes]
+            general = len(self._general.get(sizes, ()))
+        if len(self._exact) < EXACT_VARIANTS or (usage.is_own and not history):
+            return Pattern(numbers)
+        return generalize(self._template, [*history, numbers], loosely=general >= NARROW_VARIANTS)
+
+    def add(self, numbers: Numbers, sizes: Numbers, pattern: Pattern, program: Program) -> None:
+        self._history.append(numbers)
+        if pattern.nodes == numbers:
+            self._exact[numbers] = program
+        else:
+            key = sizes if self.sizes_in(pattern.nodes) == sizes else None
+            self._general.setdefault(key, []).append((pattern, program))
 
 
 _families: MemoryCache[_Family] = MemoryCache(1024)
@@ -71,28 +106,24 @@ def find_program(
     variables: Sequence[UOp],
     values: Mapping[str, Scalar],
     options: Options,
-) -> tuple[Program, dict[str, Scalar]]:
-    """The program, and the values of the numbers that it takes as variables."""
+    work: Callable[[], float],
+) -> Found:
+    """Counts one call. `work` is as `Capture.work`."""
     key = (template, code_options(options), registry.fingerprint())
-    family = _families.get(key) or _families.add(key, _Family())
-    if (found := family.find(numbers)) is not None:
+    family = _families.get(key) or _families.add(key, _Family(template))
+    sizes = family.sizes_in(numbers)
+    usage = family.variants.count(sizes, work)
+    if (found := family.find(numbers, sizes, usage)) is not None:
         return found
     with _compiling.held:
-        if (found := family.find(numbers)) is not None:
+        if (found := family.find(numbers, sizes, usage)) is not None:
             return found
-        history = [*family.history, numbers]
-        is_exact = len(family.exact) < EXACT_VARIANTS
-        loosely = len(family.general) >= NARROW_VARIANTS
-        pattern = Pattern(numbers) if is_exact else generalize(template, history, loosely=loosely)
+        pattern = family.pattern_for(numbers, sizes, usage)
         lifted = pattern.match(numbers)
         assert lifted is not None
         program = _compile(template, pattern.nodes, variables, {**values, **lifted}, options)
-        family.history = history
-        if is_exact:
-            family.exact[numbers] = program
-        else:
-            family.general.append((pattern, program))
-        return program, lifted
+        family.add(numbers, sizes, pattern, program)
+        return Found(program, lifted, usage)
 
 
 @collector_paused()

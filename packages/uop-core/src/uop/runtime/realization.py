@@ -70,7 +70,7 @@ def _job_for(storages: Sequence[Storage], options: Options) -> Job | None:
     template = capture.finish(outputs, [storage.device for storage in versions])
     numbers, variables = tuple(capture.numbers), capture.variables
     values = canonical_values(variables, {})
-    program, lifted = find_program(template, numbers, variables, values, options)
+    program, lifted, _ = find_program(template, numbers, variables, values, options, capture.work)
     results = [Result(storage, v.dtype, v.shape) for storage, v in versions.items()]
     rebuild = partial(_rebuild, template, numbers, variables, capture.origins, results)
     expected = list(versions.values())

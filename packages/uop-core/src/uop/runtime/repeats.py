@@ -1,0 +1,245 @@
+"""Repeats a run on arguments that are just like the last ones, with as little Python as can be.
+
+A `Job` gives each result a new node. Here a node that nothing else holds is used again, for nothing
+could tell: that of an argument which is updated in place, and that of a small result of an earlier
+run. Whatever is not that simple is declined, with nothing done.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from sys import getrefcount
+from typing import Any, NamedTuple
+
+from uop.dtypes import DType, Scalar
+from uop.ir.args import Origin
+from uop.ir.node import Dim, UOp
+from uop.ir.ops import Ops
+from uop.plugins.registry import fingerprint, get_device
+from uop.runtime.buffers import LOST, OWNERSHIP, BufferMaker, Contents, Filling
+from uop.runtime.faults import Failure
+from uop.runtime.jobs import mark_failures
+from uop.runtime.plan import Allocate, Frame, Run, execute
+from uop.runtime.programs import Found
+from uop.runtime.scalars import canonical_values
+from uop.runtime.storage import Storage
+from uop.settings import Options
+
+SPARE_BYTES = 128 << 10
+"""A run that allocates no more than this keeps its memory for a later one."""
+_SPARES = 2
+"""A caller still holds the last result while it asks for the next."""
+_BUFFER, _RESHAPE = Ops.BUFFER, Ops.RESHAPE
+
+
+def _references_of_a_lone_node() -> int:
+    """That of its one holder, that of a local variable, and any that counting takes."""
+    holder = [object()]
+    node = holder[0]
+    return getrefcount(node)
+
+
+_LONE = _references_of_a_lone_node()
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: tuple[Dim, ...]
+    device: str
+
+
+class Binding(NamedTuple):
+    """How a graph's inputs are found in a call."""
+
+    constants: Sequence[UOp]
+    inputs: Sequence[int]
+    """The place of each input of the plan, in the arguments and then the constants."""
+    variables: Sequence[UOp]
+    origins: Sequence[Origin | None]
+
+
+class Repeat:
+    """`targets` has, for each result, the place of the argument that takes it, if one does."""
+
+    def __init__(
+        self,
+        found: Found,
+        options: Options,
+        binding: Binding,
+        arguments: Sequence[Type],
+        results: Sequence[Type],
+        targets: Sequence[int | None],
+    ) -> None:
+        program, self._lifted, self._usage = found
+        plan, self._is_own = program.plan, self._usage.is_own
+        self._program, self._options, self._fingerprint = program, options, fingerprint()
+        self._constants, self._inputs, self._variables, self._origins = binding
+        self._types = [tuple(each) for each in arguments]
+        self._is_in_order = list(self._inputs) == list(range(len(arguments)))
+        self._unallocated = [None] * (plan.slots - len(self._inputs))
+        self.targets = list(targets)
+        overwritten = set(plan.overwritten)
+        self._updates = [n for n, slot in enumerate(program.slots) if slot in overwritten]
+        """The results that take over an argument's memory."""
+        self._updated = [self._inputs[program.slots[number]] for number in self._updates]
+        self._new = [n for n, slot in enumerate(program.slots) if slot not in overwritten]
+        self._makers = [(program.slots[n], BufferMaker(*results[n])) for n in self._new]
+        self._takers = [(targets[n], results[n].device) for n in self._new]
+        self._rebound = [place for place, _ in self._takers if place is not None]
+        self.is_possible = (
+            len(set(program.slots)) == len(program.slots)
+            and len(self._updates) == len(overwritten)
+            and [targets[number] for number in self._updates] == self._updated
+            and [results[n] for n in self._updates] == [arguments[n] for n in self._updated]
+        )
+        self._spares: deque[tuple[list[UOp], list[Any]]] = deque()
+        """The new versions of earlier runs, each with all that its run allocated."""
+        self._launch = None if self._rebound else self._small_launch()
+
+    def _small_launch(self) -> Callable[[Frame], object] | None:
+        """All that there is to a run but its allocations, if those are small and never change."""
+        steps = self._program.plan.steps
+        if len(steps) != 2 or type(steps[0]) is not Allocate or type(steps[1]) is not Run:
+            return None
+        sizes = [*steps[0].kept.values(), *steps[0].temporary.values()]
+        is_fixed = all(size.op is Ops.CONST for size in sizes)
+        is_small = is_fixed and sum(size.arg for size in sizes) <= SPARE_BYTES
+        return steps[1].perform if is_small else None
+
+    def run(
+        self, arguments: Sequence[Storage], scalars: Mapping[str, Scalar], options: Options
+    ) -> list[Storage] | None:
+        """The results that no argument takes, or `None`. Every line here is paid at each call."""
+        usage = self._usage
+        if options is not self._options or fingerprint() != self._fingerprint:
+            return None
+        if usage.calls + 1 >= usage.due or usage.is_own is not self._is_own:
+            return None
+        buffers = []  # While they are held, no other thread can overwrite them.
+        memories = []
+        is_shared = False
+        for storage, (dtype, shape, device) in zip(arguments, self._types):  # noqa: B905
+            node = storage._version
+            if node.dtype is not dtype or node.shape != shape or storage.device != device:
+                return None
+            if node.op is _RESHAPE:
+                node = node.src[0]
+            contents = node.payload
+            if node.op is not _BUFFER or contents is None or contents.filling or contents.failure:
+                return None
+            if contents.shared or storage.pinned is not None:
+                if contents.memory is not storage.pinned:
+                    return None
+                is_shared = True
+            buffers.append(node)
+            memories.append(contents.memory)
+        if is_shared and any(arguments[n].is_shared for n in (*self._updated, *self._rebound)):
+            return None
+        for node in self._constants:
+            contents = node.payload
+            if contents.filling or contents.failure or contents.shared:
+                return None
+            memories.append(contents.memory)
+        if not self._is_in_order:
+            memories = list(map(memories.__getitem__, self._inputs))
+        variables = self._lifted.copy()
+        if self._variables:
+            variables.update(canonical_values(self._variables, scalars))
+        frame = Frame(memories, variables, options)
+        if self._updated:
+            node = None  # type: ignore[assignment]
+            versions = self._update(frame, arguments, buffers)
+            if versions is None:
+                return None
+        else:
+            versions = self._fill(frame, ())
+        usage.calls += 1
+        if is_shared:  # Another library may write that memory as soon as control returns to it.
+            for device in {storage.device for storage in arguments if storage.is_shared}:
+                get_device(device).queue.record().wait()
+        results = []
+        for version, (place, device) in zip(versions, self._takers):  # noqa: B905
+            if place is None:
+                results.append(Storage.of_buffer(version, device))
+            else:
+                arguments[place].version = version
+        return results
+
+    def _update(
+        self, frame: Frame, arguments: Sequence[Storage], buffers: list[UOp]
+    ) -> list[UOp] | None:
+        updated = [buffers[place].payload for place in self._updated]
+        filling = Filling()
+        with OWNERSHIP.held:
+            for contents in updated:
+                if contents.filling or contents.failure or not contents.exclusive:
+                    return None
+            for contents in updated:  # From here on, a thread that finds one of them waits.
+                contents.filling = filling
+        try:
+            for place in self._updated:
+                node = arguments[place]._version
+                if node.op is _RESHAPE:
+                    if getrefcount(node) > _LONE:
+                        return None
+                    node = node.src[0]
+                if node is not buffers[place] or getrefcount(node) > _LONE + 1:  # And `buffers`.
+                    return None
+            return self._fill(frame, updated)
+        except BaseException:
+            for contents in updated if frame.has_written else ():
+                contents.failure = Failure(LOST)
+            raise
+        finally:
+            for contents in updated:
+                contents.filling = None
+            filling.finish()
+
+    def _fill(self, frame: Frame, updated: Sequence[Contents]) -> list[UOp]:
+        """Run the plan, and give the version of each result that has new memory."""
+        program, launch, spare = self._program, self._launch, None
+        if launch and len(self._spares) >= _SPARES:
+            spare = self._free_spare()
+        if launch and spare:
+            frame.memories += spare[1]
+            launch(frame)
+            versions = spare[0]
+        else:
+            frame.memories += self._unallocated
+            execute(program.plan.steps, frame)
+            versions = [maker.make(Contents(frame.memories[slot])) for slot, maker in self._makers]
+        if program.flags:
+            self._mark_failures(frame, versions, updated)
+        if launch:
+            # The caller's list holds the nodes before another thread can find them unused.
+            spare, versions = spare or (versions, frame.memories[len(self._inputs) :]), [*versions]
+            self._spares.append(spare)
+        return versions
+
+    def _free_spare(self) -> tuple[list[UOp], list[Any]] | None:
+        """Take the oldest, which is dropped unless every result of it has been."""
+        try:
+            spare = self._spares.popleft()
+        except IndexError:
+            return None
+        for node in spare[0]:
+            if node.op is _RESHAPE:
+                if getrefcount(node) > _LONE:
+                    return None
+                node = node.src[0]  # noqa: PLW2901
+                if getrefcount(node) > _LONE:
+                    return None
+            elif getrefcount(node) > _LONE:
+                return None
+            if node.payload.failure or not node.payload.exclusive:
+                return None
+        return spare
+
+    def _mark_failures(
+        self, frame: Frame, versions: Sequence[UOp], updated: Sequence[Contents]
+    ) -> None:
+        made = [(x.src[0] if x.op is _RESHAPE else x).payload for x in versions]
+        every = dict(zip(self._new + self._updates, [*made, *updated], strict=True))
+        results = [every[number] for number in range(len(every))]
+        mark_failures(self._program, frame, (), results, self._origins)
