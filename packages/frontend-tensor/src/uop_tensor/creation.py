@@ -144,7 +144,7 @@ def _real(value: Any, name: str) -> Scalar:
     return number
 
 
-def _working_float(result: DType, device: str | None) -> DType:
+def working_float(result: DType, device: str | None) -> DType:
     """float64, so that a result is rounded once, unless the device has none and floats suffice."""
     held = get_device(device).describe(current_options()).dtypes
     is_narrow = dtypes.float64 not in held and result.is_float
@@ -185,7 +185,7 @@ def arange(
     else:
         length, default = _ceiling_ratio(stop - start, step), dtypes.int64
     result = _dtype(dtype, default)
-    line = _progression(start, step, max(length, 0), "arange", _working_float(result, device))
+    line = _progression(start, step, max(length, 0), "arange", working_float(result, device))
     return from_graph(line.cast(result), device)
 
 
@@ -207,7 +207,7 @@ def linspace(
     start, stop = _real(start, "linspace") * 1.0, _real(stop, "linspace") * 1.0
     num = shapes.integer(num, "the num of linspace")
     result, step = _dtype(dtype, dtypes.float32), (stop - start) / max(num - endpoint, 1)
-    line = _progression(start, step, num, "linspace", _working_float(result, device))
+    line = _progression(start, step, num, "linspace", working_float(result, device))
     if endpoint and num > 1:
         is_last = tensors.iota(line.shape[0]).eq(line.shape[0] - 1)
         line = is_last.where(convert(stop, line.dtype), line)

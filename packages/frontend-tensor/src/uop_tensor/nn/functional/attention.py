@@ -81,14 +81,20 @@ def attention_weights(
     if is_causal:
         rows, columns = (arange(size, device=q.device) for size in scores.shape[-2:])
         scores = where(columns <= rows[:, None], scores, -math.inf)
-    if k.shape[-2] == 0:
+    powers, total = masked_weights(scores, may_be_blind=attn_mask is not None)
+    return Weights(dropout(powers, dropout_p), total)
+
+
+def masked_weights(scores: Tensor, may_be_blind: bool) -> Weights:
+    """The softmax of each row. A blind one, which is all `-inf`, gives zeros."""
+    if scores.shape[-1] == 0:
         return Weights(scores, 1)
     peak = scores.max(-1, keepdims=True).detach()
-    if attn_mask is None:
+    if not may_be_blind:
         powers = exp(scores - peak)
         total = powers.sum(-1, keepdims=True)
     else:
         is_blind = peak == -math.inf
         powers = exp(scores - where(is_blind, 0, peak))
         total = where(is_blind, 1, powers.sum(-1, keepdims=True))
-    return Weights(dropout(powers, dropout_p), total)
+    return Weights(powers, total)

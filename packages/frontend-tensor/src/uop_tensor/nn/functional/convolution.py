@@ -120,7 +120,7 @@ def _convolve(
         else:
             before = after = per_axis(padding, rank, f"{name}'s padding", 0)[axis]
         slides.append(counted(slide._replace(before=before), after, name))
-    y = _applied(_OUTPUT, Geometry(tuple(slides), int(groups)), x, weight, bias, name)
+    y = convolved(x, weight, bias, Geometry(tuple(slides), int(groups)), name)
     return y if input.ndim == x.ndim else y[0]
 
 
@@ -151,7 +151,7 @@ def _transposed(
         slides.append(slide._replace(size=slide.reach - 2 * before + extra))
         if min(slides[-1].size, given.size) < 1:
             raise ShapeError(f"{name} leaves nothing of {y.shape} with a padding of {padding}")
-    x = _applied(_INPUT, Geometry(tuple(slides), int(groups)), y, weight, bias, name)
+    x = convolved(y, weight, bias, Geometry(tuple(slides), int(groups)), name, transposed=True)
     return x if input.ndim == y.ndim else x[0]
 
 
@@ -191,14 +191,21 @@ def _named_padding(padding: str, slide: Slide, name: str) -> tuple[int, int]:
     return (slide.span - 1) // 2, slide.span // 2
 
 
-def _applied(
-    wanted: int, geometry: Geometry, x: Tensor, weight: Tensor, bias: Tensor | None, name: str
+def convolved(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Geometry,
+    name: str,
+    *,
+    transposed: bool = False,
 ) -> Tensor:
+    """For any number of axes and any padding. The caller has checked that the shapes fit."""
     dtype = widened(result_type(x, weight))
     data = fixed(x.astype(dtype, copy=False), 1)
     filters = fixed(weight.astype(dtype, copy=False), 0)
-    given = (data, filters) if wanted == _OUTPUT else (filters, data)
-    y: Tensor = _third(wanted, geometry, *given)
+    given = (filters, data) if transposed else (data, filters)
+    y: Tensor = _third(_INPUT if transposed else _OUTPUT, geometry, *given)
     if bias is None:
         return rounded(y, x, weight)
     bias = as_tensor(bias, x.device)

@@ -30,7 +30,7 @@ def max_pool1d(
 ) -> Any:
     """The maximum of each window of `(batch, channels, length)`, and perhaps its place."""
     slides = _slides(input, 1, "max_pool1d", kernel_size, stride, padding, dilation, ceil_mode)
-    return _maxima(input, slides, return_indices)
+    return maxima(input, slides, return_indices)
 
 
 def max_pool2d(
@@ -44,7 +44,7 @@ def max_pool2d(
 ) -> Any:
     """The maximum of each window of `(batch, channels, height, width)`, and perhaps its place."""
     slides = _slides(input, 2, "max_pool2d", kernel_size, stride, padding, dilation, ceil_mode)
-    return _maxima(input, slides, return_indices)
+    return maxima(input, slides, return_indices)
 
 
 def avg_pool1d(
@@ -78,14 +78,14 @@ def avg_pool2d(
 
 def adaptive_max_pool1d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
     """`max_pool1d`, with the windows that give `output_size`."""
-    return _maxima(input, _cuts(input, 1, "adaptive_max_pool1d", output_size), return_indices)
+    return maxima(input, _cuts(input, 1, "adaptive_max_pool1d", output_size), return_indices)
 
 
 def adaptive_max_pool2d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
     """`max_pool2d`, with the windows that give `output_size`. `None` keeps a size."""
-    return _maxima(input, _cuts(input, 2, "adaptive_max_pool2d", output_size), return_indices)
+    return maxima(input, _cuts(input, 2, "adaptive_max_pool2d", output_size), return_indices)
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
@@ -137,7 +137,7 @@ def _cuts(input: Tensor, rank: int, name: str, output_size: OutputSize) -> Cuts:
     return [Slide(size, size // count, size // count, 1, 0, count) for size, count in cuts]
 
 
-def _regions(input: Tensor, cuts: Cuts, outside: float) -> Tensor:
+def regions_of(input: Tensor, cuts: Cuts, outside: float) -> Tensor:
     x = fixed(wide(input if input.ndim == len(cuts) + 2 else input[None]), 2)
     return compute(partial(pooling.regions, cuts=cuts, outside=outside), x)
 
@@ -152,7 +152,7 @@ def _means(
     input = as_tensor(input)
     margins = [cut.before if with_padding and isinstance(cut, Slide) else 0 for cut in cuts]
     mean = partial(pooling.mean, cuts=cuts, margins=margins, divisor=divisor)
-    return _like(rounded(compute(mean, _regions(input, cuts, 0.0)), input), input)
+    return _like(rounded(compute(mean, regions_of(input, cuts, 0.0)), input), input)
 
 
 @partial(custom_vjp, nondiff_argnums=(0,))
@@ -167,9 +167,9 @@ def _largest_backward(cuts: Cuts, regions: Tensor, cotangent: Tensor) -> tuple[T
 _largest.defvjp(lambda cuts, regions: (_largest(cuts, regions), regions), _largest_backward)
 
 
-def _maxima(input: Tensor, cuts: Cuts, return_indices: bool) -> Tensor | tuple[Tensor, Tensor]:
+def maxima(input: Tensor, cuts: Cuts, return_indices: bool) -> Tensor | tuple[Tensor, Tensor]:
     input = as_tensor(input)
-    regions = _regions(input, cuts, -math.inf)
+    regions = regions_of(input, cuts, -math.inf)
     pooled = _like(rounded(_largest(cuts, regions), input), input)
     if not return_indices:
         return pooled

@@ -114,11 +114,11 @@ def _mixed(x: Tensor, axis: _Axis, places: Tensor, weights: Tensor) -> Tensor:
     return (_taken(x, axis, places) * weights).sum(axis.position + 1)
 
 
-def _tent(distance: Tensor) -> Tensor:
+def tent(distance: Tensor) -> Tensor:
     return maximum(1 - abs(distance), 0)
 
 
-def _cubic(slope: float) -> Callable[[Tensor], Tensor]:
+def cubic(slope: float) -> Callable[[Tensor], Tensor]:
     """Keys' kernel, with this slope at a distance of 1."""
 
     def weight(distance: Tensor) -> Tensor:
@@ -144,7 +144,7 @@ def _sampled(x: Tensor, axis: _Axis, is_cubic: bool, aligns: bool) -> Tensor:
     results, step = _counting(x, axis.new)[:, None], _step(axis, aligns)
     centres = results * step if aligns else (results + 0.5) * step - 0.5
     places = floor(centres) + (_counting(x, 4) - 1 if is_cubic else _counting(x, 2))
-    return _mixed(x, axis, places, (_cubic(-0.75) if is_cubic else _tent)(places - centres))
+    return _mixed(x, axis, places, (cubic(-0.75) if is_cubic else tent)(places - centres))
 
 
 def _filtered(x: Tensor, axis: _Axis, is_cubic: bool, aligns: bool) -> Tensor:
@@ -154,6 +154,6 @@ def _filtered(x: Tensor, axis: _Axis, is_cubic: bool, aligns: bool) -> Tensor:
     reach = width * (2 if is_cubic else 1)
     centres = (_counting(x, axis.new)[:, None] + 0.5) * step
     places = maximum(floor(centres - reach + 0.5), 0) + _counting(x, 2 * math.ceil(reach) + 1)
-    weights = (_cubic(-0.5) if is_cubic else _tent)((places + 0.5 - centres) / width)
+    weights = (cubic(-0.5) if is_cubic else tent)((places + 0.5 - centres) / width)
     weights = where(places < axis.old, weights, 0)
     return _mixed(x, axis, places, weights / weights.sum(1, keepdims=True))
