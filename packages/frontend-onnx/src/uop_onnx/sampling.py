@@ -1,0 +1,80 @@
+"""Reading images between their pixels, for the operators that resize, warp and crop them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import uop
+from uop import Tensor, dtypes
+from uop_tensor.nn.functional.resizing import cubic
+
+_FAR = 2.0**30
+"""Beyond any image. Coordinates are kept within it, so that neighbours' indices do not wrap."""
+
+
+class Taps(NamedTuple):
+    """The neighbours of some coordinates, along a new last axis."""
+
+    places: Tensor
+    weights: Tensor
+
+
+def taps_around(at: Tensor, mode: str) -> Taps:
+    """For the mode "nearest", "linear" or "cubic". Places may lie outside the image."""
+    at = uop.clip(at, -_FAR, _FAR)[..., None]
+    if mode == "nearest":
+        return Taps(uop.round(at).astype(dtypes.int64), uop.ones_like(at))
+    first = uop.floor(at).detach()
+    if mode == "cubic":
+        steps = uop.arange(-1, 3, device=at.device)
+        weights = cubic(-0.75)(at - first - steps)
+    else:
+        steps = uop.arange(2, device=at.device)
+        weights = uop.where(steps == 0, 1 - (at - first), at - first)
+    return Taps(first.astype(dtypes.int64) + steps, weights)
+
+
+def bordered(taps: Taps, size: int) -> Taps:
+    """With the nearest pixel for each place outside."""
+    return Taps(uop.clip(taps.places, 0, size - 1), taps.weights)
+
+
+def zeroed(taps: Taps, size: int) -> Taps:
+    """With no weight for the places outside."""
+    is_inside = (taps.places >= 0) & (taps.places < size)
+    return Taps(bordered(taps, size).places, uop.where(is_inside, taps.weights, 0))
+
+
+def reflected(taps: Taps, size: int, about_centres: bool) -> Taps:
+    """In a mirror at the image's edge, or through the middle of its outermost pixels."""
+    period = max(2 * size - 2, 1) if about_centres else 2 * size
+    places = taps.places % period
+    mirrored = period - places - (0 if about_centres else 1)
+    return bordered(Taps(uop.minimum(places, mirrored), taps.weights), size)
+
+
+def weighted(x: Tensor, images: Tensor, axes: Sequence[Taps]) -> Tensor:
+    """`(*points, channels, taps…)`: each neighbour in the images `x`, times its weight.
+
+    `images` says which of the batch each point lies in.
+    """
+
+    def spread(values: Tensor, axis: int) -> Tensor:
+        own = [values.shape[-1] if other == axis else 1 for other in range(len(axes))]
+        return values.reshape(*values.shape[:-1], 1, *own)
+
+    ones = (1,) * len(axes)
+    channels = uop.arange(x.shape[1], device=x.device).reshape(x.shape[1], *ones)
+    places = [spread(taps.places, axis) for axis, taps in enumerate(axes)]
+    weights = spread(axes[0].weights, 0)
+    for axis, taps in enumerate(axes[1:], 1):
+        weights = weights * spread(taps.weights, axis)
+    return x[(images.reshape(*images.shape, 1, *ones), channels, *places)] * weights
+
+
+def sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
+    """`(batch, *points, channels)`, where the taps of each axis are `(batch, *points, taps)`."""
+    images = uop.arange(x.shape[0], device=x.device)
+    images = images.reshape(x.shape[0], *(1,) * (axes[0].places.ndim - 2))
+    return weighted(x, images, axes).sum(tuple(range(-len(axes), 0)))
