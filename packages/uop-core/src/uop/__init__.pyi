@@ -23,6 +23,7 @@ from uop.errors import DTypeError as DTypeError
 from uop.errors import FileFormatError as FileFormatError
 from uop.errors import GradientError as GradientError
 from uop.errors import MissingPackageError as MissingPackageError
+from uop.errors import ModelError as ModelError
 from uop.errors import OptionError as OptionError
 from uop.errors import PluginError as PluginError
 from uop.errors import RankError as RankError

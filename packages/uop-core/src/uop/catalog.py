@@ -31,6 +31,7 @@ class Package(NamedTuple):
 
 TENSOR = Package("uop-frontend-tensor", "uop_tensor")
 KERNEL = Package("uop-frontend-kernel", "uop_kernel")
+ONNX = Package("uop-frontend-onnx", "uop_onnx", '".[onnx]"')
 _SCHEDULE = Package("uop-schedule", "uop_schedule")
 
 DEFAULT_DEVICE = "cpu"

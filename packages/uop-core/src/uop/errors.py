@@ -53,6 +53,10 @@ class FileFormatError(UopError, ValueError):
     """A stored file that is damaged, or in a format that this version cannot read."""
 
 
+class ModelError(UopError, ValueError):
+    """A loaded model that lacks an input, or has a node that cannot be evaluated."""
+
+
 class StateError(UopError, RuntimeError):
     """Saved state that does not fit the module, optimiser or schedule that is to load it."""
 

@@ -1,0 +1,75 @@
+"""Does once, at load, what no call could change, and lays out weights as the kernels want them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import uop
+from uop import Tensor
+from uop.errors import UopError
+from uop_onnx.evaluation import Evaluator
+from uop_onnx.graph import ABSENT, Graph, Node
+from uop_onnx.registry import Rule
+from uop_onnx.values import HOST_ELEMENTS, Narrow, Value, shape_of
+
+
+def fold_constants(graph: Graph, constants: dict[int, Value], device: str) -> dict[int, Value]:
+    """Remove the nodes that depend only on `constants`, and return those that are still read."""
+    evaluator = Evaluator(constants, device)
+    values = evaluator.values
+    columns: set[int] = set()
+    pending = [graph]
+    while pending:
+        current = pending.pop()
+        kept = []
+        for node in current.nodes:
+            if (outputs := _folded(node, evaluator)) is not None:
+                values.update(zip(node.outputs, outputs, strict=False))
+                continue
+            kept.append(node)
+            pending += node.subgraphs
+            if node.op == "MatMul" or (node.op == "Gemm" and not node.attributes.get("transB")):
+                columns.add(node.inputs[1])
+        current.nodes = kept
+    remove_dead_nodes(graph)
+    used = {slot: values[slot] for slot in graph.uses() if slot in values and slot != ABSENT}
+    constants.clear()  # So that a weight's first copy goes as soon as its second is made.
+    values.clear()
+    for slot, value in used.items():
+        if isinstance(value, Tensor) and value.ndim == 2 and slot in columns:
+            used[slot] = value.T.copy().realize().T
+        elif isinstance(value, Tensor):
+            used[slot] = value.copy().realize()
+        elif isinstance(value, Narrow):
+            uop.realize(value.values)
+    return used
+
+
+def _folded(node: Node, evaluator: Evaluator) -> Sequence[Value] | None:
+    is_random = node.rule.random if isinstance(node.rule, Rule) else True
+    if is_random or node.subgraphs or not all(slot in evaluator.values for slot in node.inputs):
+        return None
+    try:
+        outputs = evaluator.evaluate(node)[: len(node.outputs)]
+    except UopError:
+        return None  # It may be in a branch that is never taken. If not, the call raises it.
+    if any(isinstance(output, list) for output in outputs):
+        return None
+    # What is larger than its inputs, as a broadcast is, costs less to compute than to load.
+    given = sum(_elements(evaluator.values[slot]) for slot in node.inputs)
+    return outputs if all(_elements(x) <= max(given, HOST_ELEMENTS) for x in outputs) else None
+
+
+def _elements(value: Value) -> int:
+    return 0 if value is None else math.prod(shape_of(value))
+
+
+def remove_dead_nodes(graph: Graph) -> None:
+    live = set(graph.outputs)
+    kept = []
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.outputs):
+            kept.append(node)
+            live.update(node.inputs, *(subgraph.uses() for subgraph in node.subgraphs))
+    graph.nodes = kept[::-1]

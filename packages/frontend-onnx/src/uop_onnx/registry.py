@@ -1,0 +1,102 @@
+"""The table of operators: for each, a function from tensors and attributes to tensors.
+
+A rule's signature is its whole contract. Inputs arrive by position, with `None` for one that is
+left out, and attributes by name. An attribute that the signature lacks is refused at load, so none
+is ever ignored, and so is a string that its `Literal` lacks. A rule never writes to an input.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from uop_onnx import ops
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a rule that has the parameter `call` is told about its node."""
+
+    version: int
+    """The version of the operator set."""
+    outputs: int
+    """How many outputs the node has. A rule may return more, and the rest are dropped."""
+    types: tuple[int, ...]
+    """The `TensorProto` element type of each input, or 0 for one that is not a tensor."""
+    device: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    since: int
+    known: frozenset[int]
+    moves: bool
+    random: bool
+    raw: bool
+
+    def choices(self, attribute: str) -> set[str]:
+        """The strings that the attribute's annotation lists in a `Literal`. It may list none."""
+        return _choices(self.function, attribute)
+
+
+@functools.cache
+def _choices(function: Callable[..., Any], attribute: str) -> set[str]:
+    annotation = inspect.signature(function).parameters[attribute].annotation
+    holder = SimpleNamespace(__annotations__={attribute: annotation})
+    pending, found = [get_type_hints(holder, function.__globals__)[attribute]], set()
+    while pending:
+        if isinstance(part := pending.pop(), str):
+            found.add(part)
+        pending += get_args(part)
+    return found
+
+
+_RULES: dict[str, list[Rule]] = {}
+
+
+def operator(
+    name: str,
+    *,
+    since: int = 1,
+    known: Iterable[str] = (),
+    moves: bool = False,
+    random: bool = False,
+    raw: bool = False,
+) -> Callable[[Function], Function]:
+    """Register a rule for `name`, or `domain.name`, from the operator set `since` on.
+
+    The inputs named in `known` decide shapes, and arrive as Python numbers or lists, just as
+    attributes do. A rule that `moves` gives outputs of its first input's narrow type. A `random`
+    one is never folded. A `raw` one takes its inputs as they are held, without making tensors.
+    """
+
+    def register(function: Function) -> Function:
+        signature = inspect.signature(function)
+        positions = frozenset(map(list(signature.parameters).index, known))
+        rule = Rule(function, signature, since, positions, moves, random, raw)
+        _RULES.setdefault(name, []).append(rule)
+        return function
+
+    return register
+
+
+@functools.cache
+def all_rules() -> dict[str, list[Rule]]:
+    for module in pkgutil.iter_modules(ops.__path__):
+        import_module(f"{ops.__name__}.{module.name}")
+    return _RULES
+
+
+def find_rule(name: str, version: int) -> Rule | None:
+    fitting = [rule for rule in all_rules().get(name, ()) if rule.since <= version]
+    return max(fitting, key=lambda rule: rule.since, default=None)
