@@ -42,6 +42,7 @@ class Batch:
 
     def __init__(self, invocations: Sequence[Invocation]) -> None:
         self.programs = [invocation.program for invocation in invocations]
+        self.needs_scratch = any(program.need for program in self.programs)
         self.buffers = sorted({slot for call in invocations for slot in call.buffers})
         self.scalars = sorted({slot for call in invocations for slot in call.scalars})
         buffer_at = {slot: at for at, slot in enumerate(self.buffers)}
@@ -63,6 +64,9 @@ class _Scratch(threading.local):
 class _Done(Event):
     def wait(self) -> None:
         """All that was submitted had finished before the event was recorded."""
+
+
+_DONE = _Done()
 
 
 class CpuQueue(Queue):
@@ -95,10 +99,17 @@ class CpuQueue(Queue):
         options: Options,
         times: list[float] | None = None,
     ) -> None:
-        values = [buffers[slot].address for slot in batch.buffers]
+        values = []
+        for slot in batch.buffers:
+            values.append(buffers[slot].address)
         if batch.scalars:
-            values += [scalars[slot] for slot in batch.scalars]
-        self._replay(batch, batch.pack, values, options, times)
+            values += map(scalars.__getitem__, batch.scalars)
+        pool = self._found or self._pool
+        threads = options.threads or pool.cores
+        if batch.needs_scratch or times is not None or threads > MAX_THREADS:
+            self._replay(batch, batch.pack, values, options, times)
+        else:
+            pool.replay(batch.pack(batch.table_address, threads, 0, 0, 0, *values))
 
     def _replay(
         self,
@@ -154,7 +165,7 @@ class CpuQueue(Queue):
         return call
 
     def record(self) -> Event:
-        return _Done()
+        return _DONE
 
 
 def _move(target: Memory, source: Memory, nbytes: int) -> None:

@@ -50,6 +50,8 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
         nonlocal shortcuts
         for shortcut in shortcuts:
             if (result := shortcut(args, kwargs)) is not DECLINED:
+                if shortcut is not shortcuts[0]:
+                    shortcuts = _with_first(shortcut, shortcuts)
                 return result
         leaves, structure = trees.flatten((args, kwargs))
         fixed = _static_leaves(args, kwargs, names) if names else []
@@ -78,11 +80,14 @@ def jit(function: Any = None, /, static: Static = ()) -> Any:
             return function(*args, **kwargs)
         result = recording.replay(arguments, values)
         if (latest := recording.shortcut(arguments, structure)) is not None:
-            others = [shortcut for shortcut in shortcuts if shortcut is not latest]
-            shortcuts = (latest, *others[: MAX_SHORTCUTS - 1])
+            shortcuts = _with_first(latest, shortcuts)
         return result
 
     return traced
+
+
+def _with_first(latest: Shortcut, shortcuts: tuple[Shortcut, ...]) -> tuple[Shortcut, ...]:
+    return (latest, *[other for other in shortcuts if other is not latest])[:MAX_SHORTCUTS]
 
 
 def _static_names(function: Callable[..., Any], static: Static) -> frozenset[int | str]:

@@ -84,7 +84,8 @@ class _Compiled(Recording):
             code.require(f"{refer(self._holds)}(values)")
         returns_made = not effects.changes_anything and self._makes_only(self._new)
         if returns_made and not self._captured and not effects.has_states:
-            code.require("True", *(f"{cell}.gradient is None" for cell in code.cells))
+            for cell in code.cells:
+                code.require(f"{cell}.gradient is None")
         else:
             code.gather_cells()
             code.require(f"{refer(effects.holds)}(cells)")
@@ -95,7 +96,7 @@ class _Compiled(Recording):
         if returns_made:
             code.return_made(self._structure, self._new)
         else:
-            code.add("cells += map(StoredCell, made)")
+            code.add("cells += map(StoredCell, map(of_buffer, made, repeat.devices))")
             code.add(f"return {refer(self._results_of)}(cells, [{', '.join(code.leaves)}], values)")
         return code.finish()
 

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any
 
 from uop.runtime.driver import Executable
+from uop.runtime.storage import Storage
 from uop.settings import current_options
 from uop_tensor.cells import StoredCell
 from uop_tensor.gradients.history import RECORDING
@@ -45,6 +46,7 @@ class Writer:
             "Tensor": Tensor,
             "StoredCell": StoredCell,
             "from_cell": from_cell,
+            "of_buffer": Storage.of_buffer,
             "options": current_options(),
         }
         self.cells = [f"cell{slot}" for slot in arguments.cells.values()]
@@ -99,7 +101,7 @@ class Writer:
         self.add(f"cells = [{_listed(self.cells)} *{self.refer(self._captured)}]")
 
     def run(self, executable: Executable, from_cells: bool) -> None:
-        """Sets `made`, the new results' storages. `from_cells` if `cells` may have changed."""
+        """Sets `made`, the new results' versions. `from_cells` if `cells` may have changed."""
         if from_cells:
             storages = "[cell.storage for cell in cells]"
         else:
@@ -112,7 +114,10 @@ class Writer:
 
     def return_made(self, structure: trees.Structure, count: int) -> None:
         """For results that are the new tensors, whole and in order."""
-        tensors = [f"from_cell(StoredCell(made[{number}]))" for number in range(count)]
+        tensors = [
+            f"from_cell(StoredCell(of_buffer(made[{n}], repeat.devices[{n}])))"
+            for n in range(count)
+        ]
         if structure == (None,):
             self.add(f"return {tensors[0]}")
         elif structure == trees.flatten((None,) * count)[1]:

@@ -96,7 +96,8 @@ class Executable:
         if (repeat := self.repeat) and _are_the_targets(targets, arguments, repeat.targets):
             made = repeat.run(arguments, scalars, options)
             if made is not None:
-                return [made.pop(0) if target is None else target for target in targets]
+                new = map(Storage.of_buffer, made, repeat.devices)
+                return [next(new) if target is None else target for target in targets]
         job, versions = self._prepare(arguments, scalars, targets, options)
         if job is not None:
             versions.update(zip(self._computed, job.run(options), strict=True))

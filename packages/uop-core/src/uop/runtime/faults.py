@@ -38,8 +38,10 @@ class Failure:
 
 def raise_unreported() -> None:
     """Raise the oldest failure that nobody has been told of."""
+    if not _unreported:
+        return
     try:
         failure = _unreported.popleft()
-    except IndexError:
+    except IndexError:  # Another thread was first.
         return
     raise failure.report()

@@ -32,6 +32,9 @@ _SPARES = 2
 """A caller still holds the last result while it asks for the next."""
 _BUFFER, _RESHAPE = Ops.BUFFER, Ops.RESHAPE
 
+_Spare = tuple[list[UOp], list[Any]]
+"""The new versions of an earlier run, and all that it allocated."""
+
 
 def _references_of_a_lone_node() -> int:
     """That of its one holder, that of a local variable, and any that counting takes."""
@@ -75,7 +78,7 @@ class Repeat:
         plan, self._is_own = program.plan, self._usage.is_own
         self._program, self._options, self._fingerprint = program, options, fingerprint()
         self._constants, self._inputs, self._variables, self._origins = binding
-        self._types = [tuple(each) for each in arguments]
+        self._types = [(place, *each) for place, each in enumerate(arguments)]
         self._is_in_order = list(self._inputs) == list(range(len(arguments)))
         self._unallocated = [None] * (plan.slots - len(self._inputs))
         self.targets = list(targets)
@@ -85,16 +88,17 @@ class Repeat:
         self._updated = [self._inputs[program.slots[number]] for number in self._updates]
         self._new = [n for n, slot in enumerate(program.slots) if slot not in overwritten]
         self._makers = [(program.slots[n], BufferMaker(*results[n])) for n in self._new]
-        self._takers = [(targets[n], results[n].device) for n in self._new]
-        self._rebound = [place for place, _ in self._takers if place is not None]
+        self._takers = [targets[number] for number in self._new]
+        self._rebound = [place for place in self._takers if place is not None]
+        self.devices = [results[n].device for n in self._new if targets[n] is None]
+        """Of each version that `run` gives."""
         self.is_possible = (
             len(set(program.slots)) == len(program.slots)
             and len(self._updates) == len(overwritten)
             and [targets[number] for number in self._updates] == self._updated
             and [results[n] for n in self._updates] == [arguments[n] for n in self._updated]
         )
-        self._spares: deque[tuple[list[UOp], list[Any]]] = deque()
-        """The new versions of earlier runs, each with all that its run allocated."""
+        self._spares: deque[_Spare | None] = deque([None] * _SPARES, _SPARES)
         self._launch = None if self._rebound else self._small_launch()
 
     def _small_launch(self) -> Callable[[Frame], object] | None:
@@ -109,8 +113,8 @@ class Repeat:
 
     def run(
         self, arguments: Sequence[Storage], scalars: Mapping[str, Scalar], options: Options
-    ) -> list[Storage] | None:
-        """The results that no argument takes, or `None`. Every line here is paid at each call."""
+    ) -> list[UOp] | None:
+        """The results that no argument takes, or `None`. Each line here is paid at every call."""
         usage = self._usage
         if options is not self._options or fingerprint() != self._fingerprint:
             return None
@@ -119,7 +123,8 @@ class Repeat:
         buffers = []  # While they are held, no other thread can overwrite them.
         memories = []
         is_shared = False
-        for storage, (dtype, shape, device) in zip(arguments, self._types):  # noqa: B905
+        for place, dtype, shape, device in self._types:
+            storage = arguments[place]
             node = storage._version
             if node.dtype is not dtype or node.shape != shape or storage.device != device:
                 return None
@@ -158,10 +163,13 @@ class Repeat:
         if is_shared:  # Another library may write that memory as soon as control returns to it.
             for device in {storage.device for storage in arguments if storage.is_shared}:
                 get_device(device).queue.record().wait()
+        return self._hand_over(versions, arguments) if self._rebound else versions
+
+    def _hand_over(self, versions: Sequence[UOp], arguments: Sequence[Storage]) -> list[UOp]:
         results = []
-        for version, (place, device) in zip(versions, self._takers):  # noqa: B905
+        for version, place in zip(versions, self._takers, strict=True):
             if place is None:
-                results.append(Storage.of_buffer(version, device))
+                results.append(version)
             else:
                 arguments[place].version = version
         return results
@@ -198,40 +206,37 @@ class Repeat:
 
     def _fill(self, frame: Frame, updated: Sequence[Contents]) -> list[UOp]:
         """Run the plan, and give the version of each result that has new memory."""
-        program, launch, spare = self._program, self._launch, None
-        if launch and len(self._spares) >= _SPARES:
-            spare = self._free_spare()
-        if launch and spare:
+        program, launch = self._program, self._launch
+        if launch and (spare := self._free_spare()):
             frame.memories += spare[1]
             launch(frame)
-            versions = spare[0]
         else:
             frame.memories += self._unallocated
             execute(program.plan.steps, frame)
-            versions = [maker.make(Contents(frame.memories[slot])) for slot, maker in self._makers]
+            made = [maker.make(Contents(frame.memories[slot])) for slot, maker in self._makers]
+            spare = made, frame.memories[len(self._inputs) :]
+        versions = spare[0].copy()  # It holds the nodes before another thread can find them unused.
         if program.flags:
             self._mark_failures(frame, versions, updated)
         if launch:
-            # The caller's list holds the nodes before another thread can find them unused.
-            spare, versions = spare or (versions, frame.memories[len(self._inputs) :]), [*versions]
             self._spares.append(spare)
         return versions
 
-    def _free_spare(self) -> tuple[list[UOp], list[Any]] | None:
+    def _free_spare(self) -> _Spare | None:
         """Take the oldest, which is dropped unless every result of it has been."""
         try:
             spare = self._spares.popleft()
-        except IndexError:
+        except IndexError:  # Other threads have them all.
+            return None
+        if spare is None:
             return None
         for node in spare[0]:
+            if getrefcount(node) > _LONE:
+                return None
             if node.op is _RESHAPE:
-                if getrefcount(node) > _LONE:
-                    return None
                 node = node.src[0]  # noqa: PLW2901
                 if getrefcount(node) > _LONE:
                     return None
-            elif getrefcount(node) > _LONE:
-                return None
             if node.payload.failure or not node.payload.exclusive:
                 return None
         return spare

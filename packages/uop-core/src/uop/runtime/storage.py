@@ -29,7 +29,7 @@ from uop.runtime.planner import require_dtypes
 from uop.runtime.realization import realize
 from uop.settings import current_options
 
-_BUFFER = Ops.BUFFER
+_BUFFER, _RESHAPE = Ops.BUFFER, Ops.RESHAPE
 
 
 class Storage:
@@ -101,7 +101,7 @@ class Storage:
 
     def buffer_of(self, version: UOp) -> UOp | None:
         """A version's `BUFFER`, if it is one, in memory that this storage may call its own."""
-        node = unshaped(version)
+        node = unshaped(version) if version.op is _RESHAPE else version
         if node.op is not _BUFFER or (contents := node.payload) is None:
             return None
         is_own = not contents.shared if self.pinned is None else contents.memory is self.pinned
