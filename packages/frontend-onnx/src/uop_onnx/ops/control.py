@@ -1,4 +1,4 @@
-"""Branches and loops. They run in Python: a trace holds the branch that is taken, and every trip."""
+"""Branches and loops. They run in Python: a trace holds the branch taken, and every trip."""
 
 from __future__ import annotations
 
