@@ -8,8 +8,9 @@ import math
 import uop
 from uop import Tensor
 from uop.errors import ModelError, ShapeError
+from uop_onnx.evaluation import Body
 from uop_onnx.registry import Call, operator
-from uop_onnx.values import dtype_of
+from uop_onnx.values import as_tensor, dtype_of
 from uop_tensor.nn.functional.attention import masked_weights
 from uop_tensor.nn.functional.precision import rounded, wide
 
@@ -27,6 +28,19 @@ def _like(x: Tensor, given: Tensor) -> Tensor:
     """`x`, which has heads, in the layout of `given`."""
     batch, heads, length, size = x.shape
     return x if given.ndim == 4 else uop.moveaxis(x, 1, 2).reshape(batch, length, heads * size)
+
+
+def _for_each_head(shared: Tensor, q: Tensor) -> Tensor:
+    if shared.ndim != 4 or q.ndim != 4 or not shared.shape[1] or q.shape[1] % shared.shape[1]:
+        raise ShapeError(
+            f"the heads (axis 1 of 4) of {shared.shape} must divide those of {q.shape}"
+        )
+    return uop.repeat(wide(shared), q.shape[1] // shared.shape[1], 1)
+
+
+def _scores(q: Tensor, key: Tensor, scale: float | None) -> Tensor:
+    products = wide(q) @ _for_each_head(key, q).mT
+    return products * (max(q.shape[3], 1) ** -0.5 if scale is None else scale)
 
 
 def _in_sight(
@@ -77,16 +91,13 @@ def attention(
     if past_key is not None and past_value is not None:
         past = past_key.shape[2]
         key, value = uop.concat([past_key, key], 2), uop.concat([past_value, value], 2)
-    if not key.shape[1] or q.shape[1] % key.shape[1]:
-        raise ShapeError(f"the heads of the keys {key.shape} must divide the queries', {q.shape}")
-    k, v = (uop.repeat(wide(x), q.shape[1] // key.shape[1], 1) for x in (key, value))
 
-    products = wide(q) @ k.mT * (max(q.shape[3], 1) ** -0.5 if scale is None else scale)
+    products = _scores(q, key, scale)
     scores = capped = uop.tanh(products / softcap) * softcap if softcap > 0 else products
     ahead = 0 if is_causal else right_window_size
     tests = _in_sight(scores, past, lengths, left_window_size, ahead)
     if mask is not None:
-        mask = _for_every_key(mask, k.shape[2], call.version)
+        mask = _for_every_key(mask, key.shape[2], call.version)
         if mask.dtype.is_bool:
             tests.append(mask)
         else:
@@ -97,7 +108,7 @@ def attention(
         scores = scores.astype(uop.result_type(scores, dtype_of(softmax_precision)), copy=False)
     may_be_blind = mask is not None or lengths is not None or left_window_size >= 0
     powers, total = masked_weights(scores, may_be_blind)
-    y = _like(rounded(powers @ v / total, query), query)
+    y = _like(rounded(powers @ _for_each_head(value, q) / total, query), query)
     if call.outputs < 4:
         return y, key, value
     stages = products, capped, scores, powers / total
@@ -112,6 +123,30 @@ def _for_every_key(mask: Tensor, keys: int, version: int) -> Tensor:
         return mask
     widths = [*[(0, 0)] * (mask.ndim - 1), (0, keys - mask.shape[-1])]
     return uop.pad(mask, widths, constant_values=False if mask.dtype.is_bool else -math.inf)
+
+
+@operator("ai.onnx.preview.FlexAttention")
+def flex_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    prob_mod: Body | None = None,
+    scale: float | None = None,
+    score_mod: Body | None = None,
+    softmax_precision: int | None = None,
+) -> Tensor:
+    scores = _scores(query, key, scale)
+    dtype = scores.dtype if softmax_precision is None else dtype_of(softmax_precision)
+
+    def modified(x: Tensor, body: Body | None) -> Tensor:
+        return x if body is None else wide(as_tensor(body(x.astype(dtype))[0], x.device))
+
+    scores = modified(scores.astype(uop.result_type(scores, dtype), copy=False), score_mod)
+    powers, total = masked_weights(scores, may_be_blind=score_mod is not None)
+    if prob_mod is not None:
+        powers, total = modified(powers / total, prob_mod), 1
+    return rounded(powers @ _for_each_head(value, query) / total, query)
 
 
 @operator("RotaryEmbedding")

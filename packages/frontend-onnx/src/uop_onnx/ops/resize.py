@@ -137,7 +137,7 @@ class _Filter(NamedTuple):
 
 
 def _filtered(x: Tensor, axis: _Axis, line: _Line, kernel: _Filter) -> Tensor:
-    squeeze = min(axis.scale, 1) if kernel.antialias else 1
+    squeeze = axis.scale if kernel.antialias and axis.scale < 1 else Fraction(1)
     reach = math.ceil(kernel.radius / squeeze)
     steps = uop.arange(1 - reach, 1 + reach, device=x.device)
     numerators = _numerators(x, axis, line)[:, None]
