@@ -16,8 +16,9 @@ from uop.dtypes import DType, Scalar
 from uop.errors import DeviceError
 from uop.ir import Group, Stage, UOp
 from uop.ir.printers import from_table, listing, to_table
+from uop.plugins.registry import get_device
 from uop.runtime.description import Description
-from uop.runtime.device import Binary, Device
+from uop.runtime.device import MOST_PARTS, Binary, Device
 from uop.runtime.immediate import ArrayMemory, ImmediateQueue
 from uop.settings import Options
 from uop_interp.memory import POISON
@@ -47,9 +48,10 @@ class InterpQueue(ImmediateQueue):
 
 class InterpDevice(Device):
     def __init__(self, index: int = 0) -> None:
-        if index != 0:
-            raise DeviceError(f"there is no device interp:{index}. The only one is 'interp'.")
-        self.name, self.queue = "interp", InterpQueue()
+        if index >= MOST_PARTS:
+            raise DeviceError(f"there is no device interp:{index}. The last is {MOST_PARTS - 1}.")
+        self.name, self.queue = f"interp:{index}" if index else "interp", InterpQueue()
+        self.base = get_device("interp") if index else None
 
     def describe(self, options: Options) -> Description:
         return DESCRIPTION

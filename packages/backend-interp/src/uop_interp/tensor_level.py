@@ -145,6 +145,16 @@ def _all_reduce(node: UOp, *parts: Value) -> Value:
     return functools.reduce(function_for(node.arg, node.dtype, node.dtype), parts)
 
 
+def _all_gather(node: UOp, *parts: Value) -> Value:
+    return np.stack([np.pad(part, (0, node.arg - len(part))) for part in parts])
+
+
+def _reduce_scatter(node: UOp, *parts: Value) -> Value:
+    op, counts, member = node.arg
+    total = functools.reduce(function_for(op, node.dtype, node.dtype), parts)
+    return total[sum(counts[:member]) : sum(counts[: member + 1])]
+
+
 _RULES: dict[Ops, Callable[..., Value]] = {
     **dict.fromkeys(Group.HINT | {Ops.COPY, Ops.SHARD, Ops.CHECK}, lambda _, x, *rest: x),
     Ops.CONST: lambda node: constant(node.arg, node.dtype),
@@ -165,4 +175,6 @@ _RULES: dict[Ops, Callable[..., Value]] = {
     Ops.SCATTER: _update,
     Ops.CALL: _call,
     Ops.ALL_REDUCE: _all_reduce,
+    Ops.ALL_GATHER: _all_gather,
+    Ops.REDUCE_SCATTER: _reduce_scatter,
 }

@@ -1,4 +1,4 @@
-"""The device `cpu`."""
+"""The device `cpu`, and its parts `cpu:N`, which run side by side when a tensor is sharded."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from uop.dtypes import DType
 from uop.errors import DeviceError
 from uop.ir import UOp
+from uop.plugins.registry import get_device
 from uop.runtime.description import Description
-from uop.runtime.device import Binary, Device, HostFunction, Invocation
+from uop.runtime.device import MOST_PARTS, Binary, Device, HostFunction, Invocation
 from uop.settings import Options, current_options
 from uop_codegen.linearize import linearize
 from uop_llvm import jit
@@ -30,13 +31,20 @@ class CpuDevice(Device):
     queue: CpuQueue
 
     def __init__(self, index: int = 0) -> None:
-        if index != 0:
-            raise DeviceError(f"there is no cpu:{index}: all the cores are one device, 'cpu'")
-        self.name = "cpu"
+        if index >= MOST_PARTS:
+            raise DeviceError(f"there is no cpu:{index}: the last is cpu:{MOST_PARTS - 1}")
+        self.name, self._index = f"cpu:{index}" if index else "cpu", index
         self._host = host_target()
         start_pool()
-        self._allocator = Allocator()
-        self.queue = CpuQueue(self._allocator)
+        self.base = base = get_device("cpu") if index else None
+        self._allocator: Allocator = base._allocator if isinstance(base, CpuDevice) else Allocator()
+        self.queue = CpuQueue(self._allocator, index)
+
+    def default_threads(self) -> int:
+        return the_pool().cores
+
+    def can_read(self, other: Device) -> bool:
+        return isinstance(other, CpuDevice)
 
     def describe(self, options: Options) -> Description:
         return narrow(self._host, options.target).description
@@ -58,7 +66,7 @@ class CpuDevice(Device):
     def load(self, binary: Binary) -> Program:
         needs_scratch = NEED.encode() in binary.code
         exports = (KERNEL, NEED) if needs_scratch else (KERNEL,)
-        library = jit.link(binary.code, exports, {PARALLEL: the_pool().parallel})
+        library = jit.link(binary.code, exports, {PARALLEL: the_pool(self._index).parallel})
         return Program(library[KERNEL], library[NEED] if needs_scratch else 0, library)
 
     def prepare(self, invocations: Sequence[Invocation]) -> Batch:

@@ -1,4 +1,4 @@
-"""Compiles and loads `pool.ll`, the native thread pool, once in each process."""
+"""Compiles and loads `pool.ll`, the native thread pool, once for each of the devices `cpu:N`."""
 
 from __future__ import annotations
 
@@ -23,10 +23,7 @@ _FORGET_WORKERS = "uop.forget_workers"
 
 class Pool:
     def __init__(self) -> None:
-        target = host_target()
-        # The pool waits on memory, not on instructions, so the quickest compile is the best.
-        code = jit.emit_object(pool_source(target), target, optimize=False)
-        library = jit.link(code, (PARALLEL, _REPLAY, _FORGET_WORKERS), {})
+        library = jit.link(_pool_code(), (PARALLEL, _REPLAY, _FORGET_WORKERS), {})
         library.detach()  # Workers are still inside this code while the interpreter shuts down.
         self.parallel: int = library[PARALLEL]
         """The address of the function that kernels hand their parallel loops to."""
@@ -35,6 +32,13 @@ class Pool:
         """Runs the batch that a frame names, without the GIL."""
         self.cores = max(1, int(host.usable_cores() * world().share_of_cores + 1e-9))
         os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library[_FORGET_WORKERS]))
+
+
+@cache
+def _pool_code() -> bytes:
+    target = host_target()
+    # The pool waits on memory, not on instructions, so the quickest compile is the best.
+    return jit.emit_object(pool_source(target), target, optimize=False)
 
 
 def pool_source(target: Target) -> str:
@@ -50,10 +54,10 @@ define internal void @relax() nounwind {{
 """
 
 
-def the_pool() -> Pool:
-    """The pool of this process, which every instance of the device shares."""
+def the_pool(index: int = 0) -> Pool:
+    """The pool that every instance of one device shares. Each has workers of its own."""
     with jit.LOCK:
-        return _start()
+        return _start(index)
 
 
 @cache
@@ -68,4 +72,6 @@ def start_pool() -> None:
         threading.Thread(target=attempt, name="uop: compiling the pool").start()
 
 
-_start = cache(Pool)
+@cache
+def _start(index: int) -> Pool:
+    return Pool()

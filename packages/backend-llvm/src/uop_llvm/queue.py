@@ -70,8 +70,8 @@ _DONE = _Done()
 
 
 class CpuQueue(Queue):
-    def __init__(self, allocator: Allocator) -> None:
-        self._allocator = allocator
+    def __init__(self, allocator: Allocator, index: int = 0) -> None:
+        self._allocator, self._index = allocator, index
         self._scratch = _Scratch()
         self._found: Pool | None = None
 
@@ -79,7 +79,7 @@ class CpuQueue(Queue):
     def _pool(self) -> Pool:
         """Memory can be filled while the pool is still being compiled."""
         if self._found is None:
-            self._found = the_pool()
+            self._found = the_pool(self._index)
         return self._found
 
     def write(self, target: Memory, source: NDArray[np.uint8]) -> None:

@@ -16,6 +16,7 @@ from uop.ir import Dim, Ops, UOp
 from uop.ir.sizes import typical_count
 from uop.ir.tensors import unshaped
 from uop.runtime import driver
+from uop.runtime.device import MESH_JOINER, different_meshes
 from uop.runtime.origins import user_origin
 from uop.runtime.realization import EPOCH
 from uop.runtime.storage import Storage
@@ -257,8 +258,18 @@ def common_device(cells: Sequence[Cell]) -> str:
     device = cells[0].device
     for cell in cells:
         if cell.device != device:
-            raise DeviceError(
-                f"the operands are on different devices, {device} and {cell.device}. "
-                f'Move one with .to("{device}").'
-            )
+            return _mesh_among(list(dict.fromkeys(cell.device for cell in cells)))
     return device
+
+
+def _mesh_among(devices: Sequence[str]) -> str:
+    """A tensor that is not sharded may meet one that is."""
+    meshes = [device for device in devices if MESH_JOINER in device]
+    if len(meshes) > 1:
+        raise different_meshes(*meshes[:2])
+    if not meshes:
+        raise DeviceError(
+            f"the operands are on different devices, {devices[0]} and {devices[1]}. "
+            f'Move one with .to("{devices[0]}").'
+        )
+    return meshes[0]

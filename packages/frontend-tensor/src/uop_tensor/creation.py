@@ -12,6 +12,7 @@ from uop.dtypes import DType, Scalar
 from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop.plugins.registry import get_device
+from uop.runtime.device import MESH_JOINER
 from uop.settings import current_options
 from uop_tensor import dlpack, gpu_sharing, host, shapes
 from uop_tensor.graphs.arithmetic import build
@@ -117,9 +118,12 @@ def empty(shape: ShapeLike, dtype: object = None, *, device: str | None = None) 
 def full_like(
     x: TensorLike, /, fill_value: TensorLike, dtype: object = None, *, device: str | None = None
 ) -> Tensor:
-    """One value everywhere, in the shape, dtype and device of `x`."""
+    """One value everywhere, in the shape, dtype and device of `x`, and split as it is."""
     x = as_tensor(x)
-    return full(x.shape, fill_value, _dtype(dtype, x.dtype), device=device or x.device)
+    filled = full(x.shape, fill_value, _dtype(dtype, x.dtype), device=device or x.device)
+    if MESH_JOINER in x.device and filled.device == x.device:
+        return compute(tensors.placed_like, filled, x)
+    return filled
 
 
 def zeros_like(x: TensorLike, /, dtype: object = None, *, device: str | None = None) -> Tensor:

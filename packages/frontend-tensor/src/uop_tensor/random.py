@@ -18,13 +18,15 @@ from uop.dtypes import DType
 from uop.errors import DTypeError, StateError, TraceError
 from uop.ir import Ops, UOp, tensors
 from uop.ranks import world
+from uop.runtime.device import MESH_JOINER
 from uop.runtime.locks import ProcessLock
 from uop.runtime.storage import Storage
 from uop_tensor import shapes
-from uop_tensor.cells import StoredCell, realize_aside
+from uop_tensor.cells import StoredCell, new_cell, realize_aside
 from uop_tensor.elementwise import cos, log, sqrt
 from uop_tensor.graphs.promotion import convert, widened
 from uop_tensor.shapes import ShapeLike
+from uop_tensor.sharding import mesh_over
 from uop_tensor.tensor import Tensor, compute, device_named, from_cell
 from uop_tensor.tracing.trace import ACTIVE
 
@@ -121,12 +123,15 @@ def _bits(shape: ShapeLike, device: str | None, name: str) -> Tensor:
         counters = tensors.iota(tensors.product(dims)).cast(dtypes.uint64) + count
         return tensors.reshape(counters.apply(Ops.THREEFRY, counters, key), dims)
 
+    place = device_named(device)
+    is_sharded = MESH_JOINER in place
     with _streams.lock.held:
-        key, count = _streams.on(device_named(device))
+        key, count = _streams.on(mesh_over(place).home.name if is_sharded else place)
         bits = compute(draw, key, count)
         count += shapes.count(dims)
         realize_aside(count._cell.current())  # Or each draw would have a longer graph.
-    return bits
+    # On a mesh they are the same numbers, and each member computes only those that it uses.
+    return from_cell(new_cell(bits.uop, place, [bits._cell])) if is_sharded else bits
 
 
 def _float_dtype(dtype: object, name: str) -> DType:

@@ -27,6 +27,7 @@ from uop_tensor.graphs import arithmetic, contraction, indexing, joining, select
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
 from uop_tensor.numpy_methods import NumpyMethods
 from uop_tensor.reading import realize
+from uop_tensor.sharding import Sharding
 from uop_tensor.torch_methods import TorchMethods
 from uop_tensor.view_methods import Movements
 from uop_tensor.views import View
@@ -38,7 +39,7 @@ def _in_place(op: Ops) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: self._update(partial(arithmetic.binary, op), other)
 
 
-class Tensor(Operators, Movements, NumpyMethods, TorchMethods):
+class Tensor(Operators, Movements, NumpyMethods, TorchMethods, Sharding):
     """An array whose value is computed when it is first needed. Make one with `uop.asarray`."""
 
     __slots__ = ("__weakref__",)

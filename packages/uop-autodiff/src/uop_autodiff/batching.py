@@ -96,6 +96,13 @@ def _same(batch: Batch, node: UOp) -> UOp:
     return node.replace(src=[batch.of(node.src[0])])
 
 
+def _shard(batch: Batch, node: UOp) -> UOp:
+    if node.arg is None:
+        return node.replace(src=map(batch.whole, node.src))
+    axis = None if node.arg.axis is None else node.arg.axis + 1
+    return node.replace(src=[batch.of(node.src[0])], arg=node.arg._replace(axis=axis))
+
+
 def _reshape(batch: Batch, node: UOp) -> UOp:
     return tensors.reshape(batch.of(node.src[0]), (batch.size, *node.shape))
 
@@ -235,6 +242,7 @@ _RULES: dict[Ops, Callable[[Batch, UOp], UOp]] = {
     **dict.fromkeys((Ops.PAD, Ops.SHRINK), _region),
     **dict.fromkeys((Ops.REDUCE, Ops.SCAN), _reduction),
     **dict.fromkeys(Group.UPDATE, _update),
+    Ops.SHARD: _shard,
     Ops.RESHAPE: _reshape,
     Ops.EXPAND: _expand,
     Ops.PERMUTE: _permute,

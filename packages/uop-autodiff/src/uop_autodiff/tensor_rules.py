@@ -173,10 +173,10 @@ _RULES: dict[Ops, Callable[[UOp, int, UOp], UOp | None]] = {
     Ops.CHECK: _check,
     Ops.COPY: _copy,
     **dict.fromkeys(Group.UPDATE, _update),
-    **dict.fromkeys(Group.HINT, lambda node, slot, d: d),
+    **dict.fromkeys(Group.HINT | {Ops.SHARD}, lambda node, slot, d: d),
 }
 
-_ONE_TO_ONE = Group.HINT | {Ops.RESHAPE, Ops.PERMUTE, Ops.FLIP}
+_ONE_TO_ONE = Group.HINT | {Ops.SHARD, Ops.RESHAPE, Ops.PERMUTE, Ops.FLIP}
 """Ops whose rule also moves the condition under which a cotangent is live."""
 
 

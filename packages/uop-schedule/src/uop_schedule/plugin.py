@@ -1,4 +1,7 @@
-"""Registers the schedulers, and the pass that comes before them."""
+"""Registers the schedulers, the partitioner, and the pass that comes before them."""
+
+from collections.abc import Callable
+from typing import Any
 
 from uop.ir import Stage
 from uop.plugins import Pass, hookimpl, lazy
@@ -13,6 +16,11 @@ def uop_schedulers() -> dict[str, Scheduler]:
         "fuse": lazy("uop_schedule.schedulers:fuse"),
         "per_op": lazy("uop_schedule.schedulers:per_op"),
     }
+
+
+@hookimpl
+def uop_partitioners() -> dict[str, Callable[..., Any]]:
+    return {"propagate": lazy("uop_schedule.sharding.running:Runner")}
 
 
 @hookimpl

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from uop.ir import UOp
+from uop.ir import UOp, tensors
 from uop.runtime import driver
+from uop.runtime.device import MESH_JOINER
 from uop.runtime.storage import Storage
 from uop_autodiff import vjp
 from uop_autodiff.marks import is_mark, mark, rebuilt, values_of
@@ -94,7 +95,13 @@ def gradients(
             places = [devices.get(x) or x.tag.device for x in parts]
             parts = dict(zip(parts, _realized(list(parts.values()), places), strict=True))
         totals |= parts
-    return totals
+    return {node: _placed(total, node) for node, total in totals.items()}
+
+
+def _placed(gradient: UOp, node: UOp) -> UOp:
+    """A sharded tensor's gradient is split, or replicated, as the tensor is."""
+    is_sharded = MESH_JOINER in getattr(node.tag, "device", "")
+    return tensors.placed_like(gradient, node) if is_sharded else gradient
 
 
 def backward(history: History, seed: UOp, result: Cell) -> None:

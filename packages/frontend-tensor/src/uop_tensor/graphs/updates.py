@@ -51,7 +51,7 @@ def assign(base: UOp, view: View, value: UOp) -> UOp:
         old = unshaped(base)
         if old.op is Ops.ASSIGN and unshaped(old.src[1]).op is Ops.IOTA:
             base = tensors.reshape(old.src[0], base.shape)
-        elif old.op not in HAS_MEMORY:
+        elif old.op not in HAS_MEMORY and old.op is not Ops.SHARD:  # A write keeps a placement.
             return tensors.reshape(tensors.expand(value, positions.shape), base.shape)
     return tensors.assign(base, positions, value)
 

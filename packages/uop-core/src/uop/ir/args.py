@@ -113,6 +113,14 @@ class Placement(NamedTuple):
     axis: int | None
 
 
+class Portion(NamedTuple):
+    """What one member keeps of combined elements, of which each in turn keeps its count."""
+
+    op: Ops
+    counts: tuple[int, ...]
+    member: int
+
+
 class Fault(NamedTuple):
     """What a failed `CHECK` raises: the name of a built-in exception, and its message."""
 

@@ -71,6 +71,8 @@ class Ops(IntEnum):
     COPY = auto()
     SHARD = auto()
     ALL_REDUCE = auto()
+    ALL_GATHER = auto()
+    REDUCE_SCATTER = auto()
     CHECK = auto()
     CALL = auto()
     CONTIGUOUS = auto()

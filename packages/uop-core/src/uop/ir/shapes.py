@@ -61,6 +61,8 @@ SHAPE_RULES: dict[Ops, Callable[[UOp], Shape]] = {
     ),
     Ops.PERMUTE: lambda node: tuple([node.src[0].shape[axis] for axis in node.arg]),
     Ops.GATHER: lambda node: node.src[1].shape,
+    Ops.ALL_GATHER: lambda node: (len(node.src), node.arg),
+    Ops.REDUCE_SCATTER: lambda node: (node.arg.counts[node.arg.member],),
     Ops.REDUCE: _reduce,
     Ops.RESULT: _result,
 }

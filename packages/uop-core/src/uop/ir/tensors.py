@@ -163,6 +163,11 @@ def scatter(x: UOp, positions: UOp, value: UOp, op: Ops | None = None) -> UOp:
     return reshape(UOp(Ops.SCATTER, x.dtype, src, op, _strictness(x, op)), x.shape)
 
 
+def placed_like(x: UOp, other: UOp) -> UOp:
+    """`x`, split as a tensor of the same shape is. The other's values do not matter."""
+    return UOp(Ops.SHARD, x.dtype, (x, UOp(Ops.DETACH, other.dtype, (other,))))
+
+
 def check(x: UOp, flag: UOp, faults: Fault | tuple[Fault, ...]) -> UOp:
     """`x`, whose readers raise a fault if a 0-d flag says so.
 

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from uop.plugins.passes import Pass
     from uop.ranks import WorldFactory
     from uop.runtime.device import Device
+    from uop.runtime.mesh_plans import Partitioner
     from uop.runtime.schedule import Scheduler
+    from uop.runtime.transport import TransportFactory
 
 GROUP = "uop"
 HOOKS_VERSION = 1
@@ -42,6 +44,16 @@ def uop_worlds() -> Mapping[str, WorldFactory]:
 @hookspec(firstresult=True)
 def uop_schedulers() -> Mapping[str, Scheduler]:
     """Schedulers, by the name that the option `scheduler` picks."""
+
+
+@hookspec(firstresult=True)
+def uop_partitioners() -> Mapping[str, Partitioner]:
+    """Ways to divide a graph among the devices of a mesh. The first by name is used."""
+
+
+@hookspec(firstresult=True)
+def uop_transports() -> Mapping[str, TransportFactory]:
+    """Ways to reach a mesh's members in other processes. Each is asked about every new mesh."""
 
 
 @hookspec(firstresult=True)

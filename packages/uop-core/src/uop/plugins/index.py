@@ -25,6 +25,8 @@ class Index:
         self.devices = self._owners("device", lambda plugin: plugin.devices)
         self.worlds = self._owners("world", lambda plugin: plugin.worlds)
         self.schedulers = self._owners("scheduler", lambda plugin: plugin.schedulers)
+        self.partitioners = self._owners("partitioner", lambda plugin: plugin.partitioners)
+        self.transports = self._owners("transport", lambda plugin: plugin.transports)
         self.passes = self._owners("pass", lambda plugin: plugin.passes)
         self.frontends = self._owners("frontend name", lambda plugin: plugin.frontends)
         self.commands = self._owners("command", lambda plugin: plugin.commands)

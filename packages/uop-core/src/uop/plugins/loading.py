@@ -22,7 +22,9 @@ from uop.plugins.passes import Pass
 if TYPE_CHECKING:
     from uop.ranks import WorldFactory
     from uop.runtime.device import Device
+    from uop.runtime.mesh_plans import Partitioner
     from uop.runtime.schedule import Scheduler
+    from uop.runtime.transport import TransportFactory
 
 
 class PluginWarning(RuntimeWarning):
@@ -50,6 +52,8 @@ class Plugin:
     devices: Mapping[str, Callable[[int], Device]]
     worlds: Mapping[str, WorldFactory]
     schedulers: Mapping[str, Scheduler]
+    partitioners: Mapping[str, Partitioner]
+    transports: Mapping[str, TransportFactory]
     passes: Mapping[str, Pass]
     frontends: Mapping[str, str]
     commands: Mapping[str, Callable[[list[str]], int]]
@@ -99,6 +103,8 @@ def read_plugin(label: Callable[[], str], source: object, module: str | None = N
         devices=_call_for_names(hooks.uop_devices, callable, "callables"),
         worlds=_call_for_names(hooks.uop_worlds, callable, "callables"),
         schedulers=_call_for_names(hooks.uop_schedulers, callable, "callables"),
+        partitioners=_call_for_names(hooks.uop_partitioners, callable, "callables"),
+        transports=_call_for_names(hooks.uop_transports, callable, "callables"),
         passes=_call_for_passes(hooks.uop_passes),
         frontends=_call_for_names(hooks.uop_frontends, _is_text, "names of modules"),
         commands=_call_for_names(hooks.uop_commands, callable, "callables"),

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from uop.plugins.passes import Pass
     from uop.ranks import WorldFactory
     from uop.runtime.device import Device
+    from uop.runtime.mesh_plans import Partitioner
     from uop.runtime.schedule import Scheduler
+    from uop.runtime.transport import TransportFactory
 
 __all__ = ["commands", "failures", "get_device", "get_scheduler", "plugged"]
 
@@ -97,6 +99,11 @@ def _default_device(index: Index) -> Device:
 
 
 def _named_device(index: Index, name: str) -> Device:
+    if "+" in name:
+        from uop.runtime.mesh import open_mesh  # noqa: PLC0415
+
+        with _state.lock:
+            return open_mesh(name, index.resolved)
     parts = _DEVICE_NAME.fullmatch(name)
     if parts and parts["kind"] in index.devices:
         return _open(index, parts["kind"], int(parts["number"] or 0))
@@ -111,6 +118,8 @@ def _usable_devices(index: Index) -> Iterator[Device]:
             try:
                 device = _open(index, kind, number)
             except DeviceError:
+                break
+            if device.base is not None:  # A part of one that is listed already.
                 break
             yield device
 
@@ -139,6 +148,18 @@ def get_scheduler(name: str) -> Scheduler:
         choices = index.describe("schedulers", index.schedulers)
         raise OptionError(f"uop has no scheduler {name!r}. {choices}")
     return index.schedulers[name].schedulers[name]
+
+
+def get_partitioner() -> Partitioner:
+    index = _index()
+    for name, owner in index.partitioners.items():
+        return owner.partitioners[name]
+    catalog.SCHEDULERS["fuse"].require("sharding")
+    raise PluginError(f"sharding needs a plugin. {index.describe('partitioners', ())}")
+
+
+def transports() -> list[TransportFactory]:
+    return [owner.transports[name] for name, owner in _index().transports.items()]
 
 
 def get_passes(stage: Stage, options: Options) -> tuple[Pass, ...]:

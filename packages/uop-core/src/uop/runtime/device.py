@@ -23,6 +23,21 @@ if TYPE_CHECKING:
 
 __all__ = ["Binary", "Device", "Event", "Invocation", "Memory", "Queue"]
 
+ALIGNMENT = 256
+"""What the offset of a view is a multiple of."""
+MESH_JOINER = "+"
+"""Stands between the devices in the name of a mesh, and is in no other device's name."""
+MOST_PARTS = 256
+"""How many numbered parts a device may have."""
+
+
+def different_meshes(first: str, second: str) -> DeviceError:
+    lists = [name.removesuffix(MESH_JOINER).split(MESH_JOINER) for name in (first, second)]
+    return DeviceError(
+        f"the operands are sharded over different lists of devices, {lists[0]} and {lists[1]}. "
+        f"Move one with .shard({lists[0]}, axis)."
+    )
+
 
 class Memory(ABC):
     """Bytes on a device, released when the last reference goes."""
@@ -168,6 +183,16 @@ class Device(ABC):
     queue: Queue
     """The queue that the driver uses."""
     sharing: Sharing | None = None
+    base: Device | None = None
+    """For a numbered part of another device, that device. Its binaries load here too."""
+
+    def default_threads(self) -> int | None:
+        """How many it uses unless the option is set. The members of a mesh divide them."""
+        return None
+
+    def can_read(self, other: Device) -> bool:
+        """Whether its kernels take the other's memory as it is, with no wait."""
+        return other is self
 
     @abstractmethod
     def describe(self, options: Options) -> Description: ...

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +19,12 @@ import numpy as np
 from uop.dtypes import DType, Scalar
 from uop.ir.evaluate import compile_scalars
 from uop.ir.node import UOp
-from uop.runtime.device import Binary, Device, Invocation, Memory
+from uop.runtime.device import ALIGNMENT, Binary, Device, Invocation, Memory
 from uop.runtime.locks import after_fork
-from uop.runtime.profile import ACTIVE, Record
+from uop.runtime.profile import ACTIVE, Record, record_transfer
 from uop.runtime.scalars import encoder, within_bounds
+from uop.runtime.transport import move
 from uop.settings import Options
-
-ALIGNMENT = 256
 
 DEVICES_IN_USE: dict[str, Device] = {}
 """Those that may have work pending. A forked child has given work to none."""
@@ -126,13 +126,14 @@ class Run(Step):
         times: list[float] | None = [] if frame.options.debug or ACTIVE.get() else None
         DEVICES_IN_USE[self.device.name] = self.device
         had_written, frame.has_written = frame.has_written, True
+        start = 0.0 if times is None else perf_counter()
         try:
             self.device.queue.submit(self._batch, frame.memories, bits, frame.options, times)
         except MemoryError:
             frame.has_written = had_written
             raise
         if times is not None:
-            self._record(frame, times)
+            self._record(frame, times, start)
 
     @cached_property
     def _costs(self) -> Callable[..., Any]:
@@ -140,13 +141,14 @@ class Run(Step):
             [n for call in self.launches for n in (call.flops, call.bytes_moved)]
         )
 
-    def _record(self, frame: Frame, times: list[float]) -> None:
+    def _record(self, frame: Frame, times: list[float], start: float) -> None:
         costs = self._costs(frame.variables)
         for launch, time, flops, moved in zip(
             self.launches, times, costs[::2], costs[1::2], strict=True
         ):
             name, source, _ = launch.kernel.binary
-            record = Record(name, self.device.name, time, flops, moved, source)
+            record = Record(name, self.device.name, time, flops, moved, source, start)
+            start += time
             for profile in ACTIVE.get():
                 profile.launches.append(record)
             if frame.options.debug:
@@ -172,16 +174,9 @@ class Copy(Step):
         if not source.nbytes:
             return
         DEVICES_IN_USE[self.target_device.name] = self.target_device
-        if self.source_device is self.target_device:
-            self.target_device.queue.copy(target, source)
-            return
-        array = source.host_array()
-        if array is None:
-            array = np.empty(source.nbytes, np.uint8)
-            self.source_device.queue.read(array, source)
-        else:
-            self.source_device.queue.record().wait()
-        self.target_device.queue.write(target, array)
+        start, ends = perf_counter(), (self.source_device.name, self.target_device.name)
+        move(self.source_device, source, self.target_device, target)
+        record_transfer("copy", *ends, source.nbytes, start)
 
 
 def read_scalar(device: Device, memory: Memory, dtype: DType) -> Scalar:

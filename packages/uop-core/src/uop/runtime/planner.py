@@ -3,7 +3,7 @@
 The graph is cut at each `COPY`, and at each scalar that the host must read, which counts as one.
 A value's phase is the number of copies on the longest path to it, and each device is scheduled once
 in each phase in which it has work. Outputs wait for their device's last phase, the only one in
-which its inputs may be overwritten.
+which its inputs may be overwritten. A mesh counts as one device here.
 """
 
 from __future__ import annotations
@@ -23,12 +23,13 @@ from uop.ir.tensors import unshaped
 from uop.plugins import registry
 from uop.plugins.passes import PassContext
 from uop.runtime.description import Description
+from uop.runtime.device import MESH_JOINER, Device
 from uop.runtime.disk_cache import DiskCache
 from uop.runtime.host_scalars import HOST, with_host_scalars
 from uop.runtime.kernels import kernel_for
 from uop.runtime.lowering import after_pass, run_passes
-from uop.runtime.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
-from uop.runtime.schedule import Request
+from uop.runtime.plan import Allocate, Copy, Kernel, Launch, Plan, Read, Run, Step
+from uop.runtime.schedule import KernelCall, Request
 from uop.settings import Options
 
 Placed = tuple[UOp, str]
@@ -44,6 +45,21 @@ def require_dtypes(needed: Iterable[DType], device: str, description: Descriptio
             raise DTypeError(f"device {device!r} has no {dtype}. Cast to one of: {names}.")
 
 
+def kernels_for(
+    calls: Iterable[KernelCall],
+    device: Device,
+    context: PassContext,
+    disk: DiskCache | None,
+    variables: Mapping[str, Scalar],
+) -> dict[UOp, Kernel]:
+    kernels = {}
+    for call in calls:
+        if call.kernel not in kernels:
+            after_pass("schedule", stage_of(call.kernel), call.kernel, context.options)
+            kernels[call.kernel] = kernel_for(call, device, context, disk, variables)
+    return kernels
+
+
 class Planner:
     """Makes one plan, for a graph whose buffers are numbered from 0 up to `inputs`."""
 
@@ -57,10 +73,16 @@ class Planner:
         self._sizes: dict[str, dict[int, UOp]] = {}
         self._overwritten: set[int] = set()
         self._flags: set[Placed] = set()
+        self._read_by_meshes: set[int] = set()  # Unsharded inputs, which are then never written.
         self._arrived: dict[UOp, UOp] = {}  # Each copy that is done, and the buffer that holds it.
 
     def plan(self, outputs: Sequence[UOp], devices: Sequence[str], flags: int = 0) -> Plan:
         """The last `flags` of the outputs are the flags of checks."""
+        if _names_a_mesh(outputs, devices):
+            from uop.runtime import mesh_plans  # noqa: PLC0415
+
+            outputs = mesh_plans.with_copies_from_meshes(outputs, devices)
+            self._read_by_meshes = mesh_plans.read_by_meshes(outputs, devices)
         outputs = with_host_scalars(outputs, devices)
         wanted = [(unshaped(node), device) for node, device in zip(outputs, devices, strict=True)]
         phases = _phases(outputs)
@@ -81,7 +103,8 @@ class Planner:
             due += map(_source_of, leaving)
             for device, last_phase in last.items():
                 if values := [node for node, where in dict.fromkeys(due) if where == device]:
-                    self._add_run(values, device, is_last=phase == last_phase)
+                    add = self._add_mesh_run if MESH_JOINER in device else self._add_run
+                    add(values, device, is_last=phase == last_phase)
             for copy in leaving:
                 self._add_copy(copy)
         slots = tuple(self._slots[placed] for placed in wanted)
@@ -106,6 +129,21 @@ class Planner:
         buffer = tensors.buffer(slot, name, copy.dtype, count)
         self._arrived[copy] = tensors.reshape(buffer, copy.shape)
         self._steps.append(Copy(registry.get_device(device), source, target_device, slot))
+
+    def _add_mesh_run(self, values: Sequence[UOp], name: str, is_last: bool) -> None:
+        from uop.runtime import mesh_plans  # noqa: PLC0415
+
+        passing = [x for x in values if (x, name) in self._flags and _always_passes(x)]
+        self._slots.update({(flag, name): NO_SLOT for flag in passing})
+        values = [value for value in values if value not in passing]
+        graph = substitute(UOp.sink(*values), self._arrived)
+        if self._options.verify:
+            verify(graph, Stage.TENSOR)
+        step = mesh_plans.step_for(name, graph, self._inputs if is_last else 0, self._free_slot)
+        self._steps.append(step)
+        self._slots.update(zip([(node, name) for node in values], step.outputs, strict=True))
+        self._overwritten |= step.writable
+        self._free_slot = max([self._free_slot, *(slot + 1 for slot in step.outputs)])
 
     def _add_run(self, values: Sequence[UOp], name: str, is_last: bool) -> None:
         device, options = registry.get_device(name), self._options
@@ -133,16 +171,9 @@ class Planner:
         if not needed:
             return
         values, graph = list(needed), graph.replace(src=needed.values())
-        request = Request(graph, writable, self._free_slot)
+        request = Request(graph, writable - self._read_by_meshes, self._free_slot)
         schedule = registry.get_scheduler(options.scheduler)(request, context)
-
-        kernels = {}
-        for call in schedule.calls:
-            if call.kernel not in kernels:
-                after_pass("schedule", stage_of(call.kernel), call.kernel, options)
-                kernels[call.kernel] = kernel_for(
-                    call, device, context, self._disk, self._variables
-                )
+        kernels = kernels_for(schedule.calls, device, context, self._disk, self._variables)
         if launches := [Launch(kernels[call.kernel], *call[1:]) for call in schedule.calls]:
             self._steps.append(Run(device, launches))
         self._slots.update(zip([(node, name) for node in values], schedule.outputs, strict=True))
@@ -160,6 +191,13 @@ class Planner:
             )
             for device, sizes in self._sizes.items()
         ]
+
+
+def _names_a_mesh(outputs: Sequence[UOp], devices: Sequence[str]) -> bool:
+    return any(MESH_JOINER in device for device in devices) or any(
+        node.op is Ops.SHARD or (node.op is Ops.BUFFER and MESH_JOINER in node.arg.device)
+        for node in UOp.sink(*outputs).toposort()
+    )
 
 
 def _always_passes(flag: UOp) -> bool:

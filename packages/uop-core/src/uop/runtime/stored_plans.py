@@ -40,6 +40,11 @@ def encode_plan(plan: Plan) -> tuple[Any, list[bytes]]:
                 for launch in step.launches
             ]
             return ["run", step.device.name, *launches]
+        from uop.runtime.mesh_plans import OnMesh  # noqa: PLC0415
+
+        if isinstance(step, OnMesh):
+            slots = [step.outputs, sorted(step.writable)]
+            return ["mesh", step.device.name, *places([step.graph]), *slots]
         raise TypeError(f"a plan with a {type(step).__name__} step cannot be stored")
 
     steps = [encode(step) for step in plan.steps]
@@ -73,6 +78,10 @@ def decode_plan(value: Any, blobs: Sequence[bytes]) -> Plan:
             return Copy(device, source, get_device(target_name), target)
         if kind == "read":
             return Read(device, parts[0], nodes[parts[1]])
+        if kind == "mesh":
+            from uop.runtime.mesh_plans import OnMesh  # noqa: PLC0415
+
+            return OnMesh(name, nodes[parts[0]], parts[1], frozenset(parts[2]))
         launches = []
         for binary, buffers, places in parts:
             flops, moved, *scalars = (nodes[place] for place in places)

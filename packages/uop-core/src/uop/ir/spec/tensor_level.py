@@ -12,9 +12,19 @@ from collections.abc import Sequence
 from types import NoneType
 
 from uop import dtypes
-from uop.ir.args import BufferId, Callee, Fault, Placement, Reduction, Signature, Transfer, Window
+from uop.ir.args import (
+    BufferId,
+    Callee,
+    Fault,
+    Placement,
+    Portion,
+    Reduction,
+    Signature,
+    Transfer,
+    Window,
+)
 from uop.ir.loops import memory_of
-from uop.ir.node import Dim, UOp
+from uop.ir.node import Dim, UOp, as_node
 from uop.ir.ops import Group, Ops
 from uop.ir.shapes import as_dims, offsets_of
 from uop.ir.spec.elementwise import combines_elements, reduces_elements, shared_forms
@@ -159,9 +169,14 @@ def _check(node: UOp) -> Problems:
 
 
 def _shard(node: UOp) -> Problems:
-    if not node.arg.devices:
+    if len(node.src) != 1 + (node.arg is None):
+        yield "it takes either a placement or a second tensor to be placed like"
+    elif node.arg is None:
+        if node.src[1].shape != node.shape:
+            yield f"it cannot be placed like {show(node.src[1])}, which has another shape"
+    elif not node.arg.devices:
         yield "it needs at least one device"
-    if node.arg.axis is not None:
+    elif node.arg.axis is not None:
         yield from _check_axes((node.arg.axis,), node.src[0])
 
 
@@ -169,6 +184,20 @@ def _all_reduce(node: UOp) -> Problems:
     for part in node.src:
         if part.dtype is not node.dtype or part.shape != node.shape:
             yield f"its parts must have one dtype and shape, but one is {show(part)}"
+
+
+def _all_gather(node: UOp) -> Problems:
+    for part in node.src:
+        if part.dtype is not node.dtype or as_node(part.shape[0]).bounds.high > node.arg:
+            yield f"a row of {node.arg} {node.dtype} cannot hold {show(part)}"
+
+
+def _reduce_scatter(node: UOp) -> Problems:
+    if len(node.arg.counts) != len(node.src):
+        yield f"it has {len(node.src)} parts, but the counts {node.arg.counts}"
+    for part in node.src:
+        if part.dtype is not node.dtype or part.shape != (sum(node.arg.counts),):
+            yield f"its counts {node.arg.counts} of {node.dtype} do not make up {show(part)}"
 
 
 def _call(node: UOp) -> Problems:
@@ -246,7 +275,11 @@ _FORMS = {
     Ops.CHECK: Form(_TENSOR, (_TENSOR, _CHECKED), arg=(Fault, tuple), rules=(keeps_dtype, _check)),
     Ops.CALL: Form(VOID, more=_TENSOR, arg=(Callee,), rules=(_call,)),
     Ops.COPY: Form(_TENSOR, (_TENSOR,), arg=(Transfer,), rules=(keeps_dtype,)),
-    Ops.SHARD: Form(_TENSOR, (_TENSOR,), arg=(Placement,), rules=(keeps_dtype, _shard)),
+    Ops.SHARD: Form(
+        _TENSOR, (_TENSOR,), _TENSOR, arg=(Placement, NoneType), rules=(keeps_dtype, _shard)
+    ),
+    Ops.ALL_GATHER: Form(_TENSOR, (_FLAT,), _FLAT, arg=(int,), rules=(_all_gather,)),
+    Ops.REDUCE_SCATTER: Form(_TENSOR, (_FLAT,), _FLAT, arg=(Portion,), rules=(_reduce_scatter,)),
     Ops.ALL_REDUCE: Form(
         _TENSOR, (_TENSOR,), _TENSOR, arg=(Ops,), rules=(_all_reduce, combines_elements)
     ),

@@ -1,0 +1,117 @@
+"""How the shards of a mesh exchange data: the protocol, and its form within one process.
+
+A mesh's members are numbered from 0. Every process plans the same collectives in the same order,
+and runs the kernels of its own members. A collective is started and later waited for, and nothing
+else touches its memory in between. Each `Memory` has the exact size of its data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from uop.dtypes import DType
+from uop.ir.ops import Ops
+from uop.runtime.device import Device, Event, Memory
+
+__all__ = ["Message", "Transport", "TransportFactory"]
+
+
+class Message(NamedTuple):
+    """Bytes from one member to another. An end that is in another process has no memory."""
+
+    source: int
+    target: int
+    sent: Memory | None
+    received: Memory | None
+
+
+class _Delivered(Event):
+    def wait(self) -> None:
+        """The copies are in the queues of their targets, ahead of whatever reads them."""
+
+
+class Transport:
+    """Copies between the devices of this process. A plugin overrides it to reach other processes.
+
+    A collective may be started while kernels that write its sources are still queued, so one that
+    reads memory by itself first calls `queue.record().wait()`.
+    """
+
+    bucket_bytes = 4 << 20
+    """All-reduces that are ready at about the same time start together, until they have as many."""
+
+    def __init__(self, local: Mapping[int, Device]) -> None:
+        self.local = local
+        """The device that runs each member of this process."""
+
+    def agree(self, summary: str) -> None:
+        """Called before each run that communicates. Raises if another process has another summary.
+
+        It has a line for each sharded tensor that the run starts from, and for each collective.
+        """
+
+    def reduces(self, op: Ops, dtype: DType) -> bool:
+        """Whether `all_reduce` and `reduce_scatter` can combine these. If not, kernels do."""
+        return False
+
+    def all_reduce(self, op: Ops, dtype: DType, buckets: Mapping[int, Sequence[Memory]]) -> Event:
+        """Combine each memory with its like on every other member, in place."""
+        raise NotImplementedError
+
+    def reduce_scatter(
+        self,
+        op: Ops,
+        dtype: DType,
+        counts: Sequence[int],
+        sources: Mapping[int, Memory],
+        targets: Mapping[int, Memory],
+    ) -> Event:
+        """Combine the sources, and give each member in turn its count of their elements."""
+        raise NotImplementedError
+
+    def all_gather(
+        self,
+        sizes: Sequence[int],
+        stride: int,
+        sources: Mapping[int, Memory],
+        targets: Mapping[int, Memory],
+    ) -> Event:
+        """Put the `sizes[k]` bytes of member `k` at `k * stride` in every target."""
+        return self.exchange(
+            [
+                Message(source, target, sources[source], whole.view(source * stride, size))
+                for target, whole in targets.items()
+                for source, size in enumerate(sizes)
+                if size
+            ]
+        )
+
+    def exchange(self, messages: Sequence[Message]) -> Event:
+        """Deliver messages, none empty. Both of their ends list them in the same order."""
+        for source, target, sent, received in messages:
+            assert sent is not None and received is not None
+            move(self.local[source], sent, self.local[target], received)
+        return _Delivered()
+
+
+TransportFactory = Callable[[tuple[str, ...]], Transport | None]
+"""Takes the names of a mesh's devices, and gives `None` if they are not its to serve."""
+
+
+def move(source_device: Device, source: Memory, target_device: Device, target: Memory) -> None:
+    """Copy all of `source`, through the host if the devices differ."""
+    if not source.nbytes:
+        return
+    if source_device is target_device:
+        target_device.queue.copy(target, source)
+        return
+    array = source.host_array()
+    if array is None:
+        array = np.empty(source.nbytes, np.uint8)
+        source_device.queue.read(array, source)
+    else:
+        source_device.queue.record().wait()
+    target_device.queue.write(target, array)
