@@ -181,6 +181,14 @@ def roi_align(d):
     )
 
 
+def max_roi_pool(d):
+    starts = d.random.uniform(-3, 12, (5, 2))
+    images = np.array(d.ints(0, 1, 5))[:, None]
+    boxes = np.hstack([images, starts, starts + d.random.uniform(0, 14, (5, 2))]).astype("f")
+    x = d.floats(2, 3, 7, 8)
+    return Node("MaxRoiPool", x, boxes, opset=13, pooled_shape=[2, 3], spatial_scale=0.5)
+
+
 def suppression(d):
     boxes, scores, is_centred = d.floats(2, 30, 4), d.floats(2, 3, 30), d.one(0, 1)
     thresholds = [d.one(0.05, 0.3)], d.one(None, [0.5])
@@ -259,7 +267,7 @@ def normalization(d):
 
 FAMILIES = [
     *(conv, conv_transpose, deform_conv, max_pool, average_pool, lp_pool, columns_to_image),
-    *(resize, grid_sample, roi_align, suppression, recurrent, normalization),
+    *(resize, grid_sample, roi_align, max_roi_pool, suppression, recurrent, normalization),
     *(quantize, dequantize, dynamic_quantize, quantized_conv, integer_matmul),
 ]
 RUNS = [
@@ -345,6 +353,12 @@ def test_dropout_in_training_scales_what_its_mask_keeps():
     y, mask = Node("Dropout", x, np.array(0.25, "f"), np.array(True), outputs=2).ours()
     np.testing.assert_allclose(y, x * mask / 0.75, 1e-6)
     assert 0.72 < mask.mean() < 0.78
+
+
+def test_dropout_takes_a_flag_of_shape_one_for_its_value():
+    x = Draws(0).floats(40)
+    (y,) = Node("Dropout", x, [0.5], np.array([False])).ours()
+    np.testing.assert_array_equal(y, x)
 
 
 _TORCH = torch.nn.functional

@@ -6,6 +6,7 @@ import uop
 from uop import Tensor
 from uop.errors import ShapeError, UnsupportedError
 from uop_onnx.registry import Call, operator
+from uop_onnx.scalars import scalar
 from uop_onnx.values import dtype_of
 from uop_tensor.nn.functional import normalization
 from uop_tensor.nn.functional.arguments import require_probability
@@ -139,8 +140,8 @@ def dropout(
     seed: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Draws come from `uop.random`, and follow its seed rather than the node's."""
-    ratio = 0.5 if ratio is None else ratio
-    if not training_mode or ratio == 0:
+    ratio = 0.5 if ratio is None else scalar(ratio)
+    if not scalar(training_mode) or ratio == 0:
         return x, uop.ones_like(x, uop.bool)
     require_probability(ratio, "the ratio")
     is_kept = uop.random.uniform(x.shape, device=x.device) >= ratio

@@ -7,6 +7,7 @@ is computed in float64 where the device has it, so its error does not grow with 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import uop
 from uop import DType, Tensor
 from uop.errors import ShapeError
 from uop_onnx.registry import Call, operator
+from uop_onnx.scalars import scalar
 from uop_onnx.values import dtype_of
 from uop_tensor.creation import working_float
 from uop_tensor.graphs.windows import Slide, padded, slid
@@ -29,17 +31,12 @@ class _Complex(NamedTuple):
     real: Tensor
     imaginary: Tensor
 
-    def each(self, function: Any) -> _Complex:
+    def each(self, function: Callable[[Tensor], Tensor]) -> _Complex:
         return _Complex(function(self.real), function(self.imaginary))
 
-    def times(self, other: _Complex, product: Any = uop.multiply) -> _Complex:
+    def times(self, other: _Complex, product: Callable[..., Tensor] = uop.multiply) -> _Complex:
         (a, b), (c, d) = self, other
         return _Complex(product(a, c) - product(b, d), product(a, d) + product(b, c))
-
-
-def _number(value: Any) -> Any:
-    """A scalar input, which models also give with the shape (1,)."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _parts(x: Tensor) -> _Complex:
@@ -92,7 +89,7 @@ def dft(
     signal = _parts(uop.moveaxis(x, position, -2))
     size, is_real = x.shape[position], inverse and onesided
     default = 2 * (size - 1) if is_real else size
-    length = int(default if dft_length is None else _number(dft_length))
+    length = int(default if dft_length is None else scalar(dft_length))
     if length < 1:
         raise ShapeError(f"a transform needs a length of at least 1, not {length}")
     signal = signal.each(partial(_fitted, length=length))
@@ -111,7 +108,7 @@ def dft(
 def dft_along_input(
     x: Tensor, dft_length: Any = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0
 ) -> Tensor:
-    axis = -2 if axis is None else _number(axis)
+    axis = -2 if axis is None else scalar(axis)
     return dft(x, dft_length, axis=axis, inverse=inverse, onesided=onesided)
 
 
@@ -129,8 +126,8 @@ def stft(
         raise ShapeError(f"the signal needs the shape (batch, length, 1 or 2), not {x.shape}")
     default = x.shape[1] if window is None else window.size
     length, step = (
-        int(default if frame_length is None else _number(frame_length)),
-        _number(frame_step),
+        int(default if frame_length is None else scalar(frame_length)),
+        scalar(frame_step),
     )
     if min(length, step) < 1 or (window is not None and window.shape != (length,)):
         shape = None if window is None else window.shape
@@ -154,8 +151,8 @@ def mel_weight_matrix(
     call: Call,
 ) -> Tensor:
     """Triangles between corners that are evenly spaced in mels, and rounded down to a frequency."""
-    bins, dft_length, sample_rate = map(_number, (bins, dft_length, sample_rate))
-    low, high = (math.log1p(_number(hertz) / 700) for hertz in (lowest, highest))
+    bins, dft_length, sample_rate = map(scalar, (bins, dft_length, sample_rate))
+    low, high = (math.log1p(scalar(hertz) / 700) for hertz in (lowest, highest))
     hertz = [700 * math.expm1(low + (high - low) * n / (bins + 2)) for n in range(bins + 2)]
     corners = uop.asarray([(dft_length + 1) * f // sample_rate for f in hertz], device=call.device)
     left, centre, right = corners[:-2], corners[1:-1], corners[2:]

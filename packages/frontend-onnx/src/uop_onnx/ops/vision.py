@@ -11,6 +11,7 @@ from uop.errors import ShapeError
 from uop_onnx import sampling
 from uop_onnx.registry import Call, operator
 from uop_onnx.sampling import Taps
+from uop_onnx.scalars import scalar
 from uop_onnx.values import read
 from uop_tensor.nn.functional.precision import rounded, wide
 
@@ -116,6 +117,33 @@ def roi_align(
     return rounded(uop.moveaxis(y, -1, 1), x)
 
 
+def _bin_members(first: Tensor, last: Tensor, bins: int, size: int) -> Tensor:
+    """Whether each pixel is in each bin of each box: `(boxes, bins, size)`."""
+    width = (uop.maximum(last - first + 1, 1) / bins)[:, None, None]
+    number = uop.arange(bins, device=first.device)[:, None]
+    at = uop.arange(size, device=first.device) - first[:, None, None]
+    return (at >= uop.floor(number * width)) & (at < uop.ceil((number + 1) * width))
+
+
+@operator("MaxRoiPool")
+def max_roi_pool(
+    x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_scale: float = 1.0
+) -> Tensor:
+    if x.ndim != 4 or rois.shape[1:] != (5,) or len(pooled_shape) != 2:
+        raise ShapeError(
+            "it needs images (N, C, H, W), boxes (R, 5) and two pooled sizes, "
+            f"not {x.shape}, {rois.shape} and {pooled_shape}"
+        )
+    corners = wide(rois.detach()[:, 1:]) * spatial_scale
+    left, top, right, bottom = uop.trunc(corners + uop.copysign(0.5, corners)).T
+    rows = _bin_members(top, bottom, pooled_shape[0], x.shape[2])[:, None, :, None]
+    columns = _bin_members(left, right, pooled_shape[1], x.shape[3])[:, None, None]
+    images = x[rois[:, 0].astype(uop.int64)]
+    y = uop.where(columns, images[:, :, :, None], -math.inf).max(-1)
+    y = uop.where(rows, y.mT[:, :, None], -math.inf).max(-1)
+    return uop.where(rows.any(-1) & columns.any(-1), y, 0)
+
+
 def _overlaps(low: Tensor, high: Tensor, best: Tensor, threshold: Tensor | float) -> Tensor:
     """Whether each box of `(batch, 1, boxes, 2)` covers too much of the best of each class."""
     best_low, best_high = (uop.take_along_axis(end, best[..., None], 2) for end in (low, high))
@@ -153,7 +181,7 @@ def non_max_suppression(
     threshold = iou_threshold.reshape(()) if iou_threshold is not None and iou_threshold.size else 0
     numbers = uop.arange(scores.shape[2], device=scores.device)
     scores = uop.maximum(scores, uop.finfo(scores.dtype).min)  # Above those that are gone.
-    limit = sum(most) if isinstance(most, list) else most or 0
+    limit = scalar(most or 0)
     rounds, turn = (
         uop.full_like(scores, -1, uop.int64),
         uop.zeros((), uop.int64, device=scores.device),
