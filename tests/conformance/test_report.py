@@ -49,10 +49,10 @@ def test_a_dtype_that_the_description_lacks_is_not_supported(check):
 
 
 def test_an_absent_device_is_not_run_and_does_not_pass(tmp_path):
-    run = run_kit(tmp_path, "uop_conformance", "--device", "cpu:7", "--numprocesses=1")
+    run = run_kit(tmp_path, "uop_conformance", "--device", "cpu:777", "--numprocesses=1")
     assert run.rows and all(set(row) == {"not run"} for row in run.rows.values()), run.output
-    assert "not run: there is no cpu:7" in run.output
-    assert (run.status, "\ncpu:7: not run\n" in run.output) == (5, True)
+    assert "not run: there is no cpu:777" in run.output
+    assert (run.status, "\ncpu:777: not run\n" in run.output) == (5, True)
 
 
 def test_the_kit_asks_for_a_device(tmp_path):

@@ -158,7 +158,7 @@ def test_what_interp_cannot_run_is_refused():
         run(store(OUT, 0, UOp(Ops.CUSTOM, int32, (), "add i32 1, 2")))
     with pytest.raises(CompileError, match="a kernel is a SINK with a Signature"):
         run_kernel(UOp.sink(OUT), [DATA])
-    with pytest.raises(DeviceError, match="no device interp:1"):
-        InterpDevice(1)
+    with pytest.raises(DeviceError, match="no device interp:999"):
+        InterpDevice(999)
     with pytest.raises(MemoryError, match=f"cannot allocate {1 << 60} bytes"):
         InterpDevice().allocate(1 << 60)

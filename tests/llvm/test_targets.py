@@ -116,8 +116,8 @@ def test_bad_targets_devices_and_sources_are_refused():
         cpu().describe(Options(target="sse9"))
     with pytest.raises(OptionError, match=r"lacks avx, avx2"):
         narrow(ARM, "avx2")
-    with pytest.raises(DeviceError, match="cpu:1"):
-        CpuDevice(1)
+    with pytest.raises(DeviceError, match="cpu:999"):
+        CpuDevice(999)
     with pytest.raises(CompileError, match="refused"):
         assembly("not LLVM")
 

@@ -126,8 +126,8 @@ def test_gpus_are_numbered_first_and_a_broken_platform_hides_no_other(monkeypatc
 
 
 def test_a_wrong_index_lists_the_devices():
-    with pytest.raises(DeviceError, match=r"no opencl:99.*opencl:0 is \S"):
-        uop.zeros(3, device="opencl:99")
+    with pytest.raises(DeviceError, match=r"no opencl:999.*opencl:0 is \S"):
+        uop.zeros(3, device="opencl:999")
     assert doubled([1, 2]) == [2, 4]
 
 

@@ -10,6 +10,7 @@ import pyopencl as cl
 from uop import dtypes
 from uop.errors import DTypeError
 from uop.ir import UOp
+from uop.plugins.registry import get_device
 from uop.runtime.description import Description
 from uop.runtime.device import Binary
 from uop.runtime.pool import Pool
@@ -36,6 +37,7 @@ class OpenClDevice(GridDevice):
     def __init__(self, index: int = 0) -> None:
         self.name = f"opencl:{index}" if index else "opencl"
         self._device = device = find_device(index)
+        self.base = get_device("opencl") if index and device == find_device(0) else None
         with driver_calls(self.name):
             self._context = cl.Context([device])
             self.queue = OpenClQueue(self, self._context)

@@ -7,6 +7,7 @@ from functools import cache
 import pyopencl as cl
 
 from uop.errors import DeviceError
+from uop.runtime.device import MOST_PARTS
 from uop.runtime.fork_guard import ForkGuard
 
 
@@ -17,7 +18,10 @@ def driver_guard() -> ForkGuard:
 
 
 def find_device(index: int) -> cl.Device:
-    """GPUs come first, then accelerators, then CPUs. Each kind is in the driver's order."""
+    """GPUs come first, then accelerators, then CPUs. Each kind is in the driver's order.
+
+    If the only device is a CPU, the numbers after 0 are more queues on it, as `cpu:N` are.
+    """
     driver_guard().check()
     devices = sorted(_all_devices(), key=_rank)
     if not devices:
@@ -26,6 +30,8 @@ def find_device(index: int) -> cl.Device:
             "PoCL to run on the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd). PoCL "
             "also needs a folder that it can write: set POCL_CACHE_DIR if your home is read-only."
         )
+    if len(devices) == 1 and devices[0].type & cl.device_type.CPU and 0 <= index < MOST_PARTS:
+        return devices[0]
     if not 0 <= index < len(devices):
         choices = "; ".join(
             f"opencl:{number} is {device.name.strip()} on {device.platform.name.strip()}"

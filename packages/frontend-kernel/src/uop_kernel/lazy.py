@@ -17,6 +17,7 @@ from uop.ir import Dim, UOp, simplify, substitute, tensors
 from uop.ir.node import as_node
 from uop.ir.shapes import as_dim
 from uop.runtime.arrays import LazyArray, is_lazy_array, is_lazy_scalar
+from uop.runtime.device import may_meet
 from uop.runtime.storage import Storage
 from uop_kernel.definition import Definition
 from uop_kernel.library import printing
@@ -56,7 +57,7 @@ class LazyArguments:
         parameter, device = self._parameters[position], self._model.device
         if not is_lazy_array(value):
             graph = Storage.from_array(parameter.as_numpy(value), device).version
-        elif value.device == device:
+        elif may_meet(value.device, device):
             graph = value.uop
         else:
             raise DeviceError(

@@ -22,6 +22,7 @@ from uop_tensor.tensor import (
     Tensor,
     TensorLike,
     as_tensor,
+    compute,
     device_named,
     from_cell,
     from_graph,

@@ -9,6 +9,7 @@ from uop.errors import DeviceError, DTypeError, GradientError, ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop.ir.tensors import unshaped, zeros_like
 from uop.runtime import driver
+from uop.runtime.device import may_meet
 from uop_autodiff import marks
 from uop_tensor.cells import Cell, TracedCell
 from uop_tensor.gradients import history
@@ -156,7 +157,7 @@ def _fitting(gradient: Tensor, x: Tensor, name: str) -> Tensor:
         )
     if gradient.dtype is not x.dtype:
         raise DTypeError(f"{start} of {gradient.dtype} for an argument of {x.dtype}. Use astype.")
-    if gradient.device != x.device:
+    if not may_meet(gradient.device, x.device):
         raise DeviceError(f"{start} on {gradient.device} for an argument on {x.device}")
     is_same = gradient._dims == x._dims or gradient.shape != x.shape  # Comparing guards them.
     return gradient if is_same else gradient._map(tensors.reshape, x._dims)

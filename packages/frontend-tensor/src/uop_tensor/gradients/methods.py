@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from uop.errors import DeviceError, DTypeError, GradientError, ShapeError, TraceError
 from uop.ir import UOp, tensors
+from uop.runtime.device import may_meet
 from uop_autodiff.checkpoints import Stored
 from uop_autodiff.marks import mark, with_rule
 from uop_tensor.cells import Cell, new_cell
@@ -101,7 +102,7 @@ class Gradients(Reading):
             )
         if given.version.dtype is not cell.version.dtype:
             raise DTypeError(f"{name} needs {cell.version.dtype}, not {given.version.dtype}")
-        if given.device != cell.device:
+        if not may_meet(given.device, cell.device):
             raise DeviceError(f"{name} needs a tensor on {cell.device}, not on {given.device}")
         return apply(given.version, other._view)
 

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uop.errors import StateError
+from uop.ir import tensors
+from uop.runtime.device import MESH_JOINER, may_meet
 from uop_tensor.creation import asarray, from_dlpack
 from uop_tensor.elementwise import isnan
 from uop_tensor.gradients.transforms import no_grad
 from uop_tensor.nn.state import settle
-from uop_tensor.tensor import Tensor
+from uop_tensor.sharding import mesh_over
+from uop_tensor.tensor import Tensor, compute
 
 
 class IncompatibleKeys(NamedTuple):
@@ -45,11 +48,27 @@ def placed(value: Any, device: str) -> Tensor:
         return asarray(value, device=device, copy=True)
 
 
+def _home(value: Any, like: Tensor) -> str:
+    if isinstance(value, Tensor):
+        return value.device
+    return mesh_over(like.device).home.name if MESH_JOINER in like.device else like.device
+
+
+def beside(value: Any, like: Tensor) -> Tensor:
+    """A copy on another tensor's device, and split as that is if it has the same shape."""
+    if MESH_JOINER not in like.device or tuple(value.shape) != like.shape:
+        return placed(value, like.device)
+    home = _home(value, like)
+    with no_grad():
+        near = placed(value, home if may_meet(home, like.device) else like.device)
+        return compute(tensors.placed_like, near, like)
+
+
 def _converted(value: Any, like: Tensor) -> Tensor:
     # Cast where it is, since the target's device may lack the dtype that it has now.
-    home = value.device if isinstance(value, Tensor) else like.device
+    home = _home(value, like)
     value = value.astype(like.dtype.numpy) if isinstance(value, np.ndarray) else value
-    return placed(value, home).astype(like.dtype).to(like.device)
+    return beside(placed(value, home).astype(like.dtype), like)
 
 
 def _overwrite(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:

@@ -7,7 +7,7 @@ first assignment. Under `jit`, whatever a trace reads of a module is part of its
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from uop import dtypes
@@ -235,6 +235,16 @@ class Module(Watched):
         Each parameter stays the same object, so ties and optimisers keep hold of it.
         """
         moving.move(self, device, dtype)
+        return self
+
+    def shard(
+        self, devices: Sequence[str] | None = None, axes: Mapping[str, int | None] | None = None
+    ) -> Self:
+        """Replicate the weights over devices, but split those that `axes` names: `{"*.weight": 0}`.
+
+        As with `to`, each parameter stays the same object.
+        """
+        moving.shard(self, devices, axes or {})
         return self
 
     def cpu(self) -> Self:

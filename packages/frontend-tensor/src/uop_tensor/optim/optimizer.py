@@ -13,7 +13,7 @@ from typing import Any
 from uop.errors import GradientError, TraceError
 from uop_tensor.gradients.history import History, Lost, state_of
 from uop_tensor.gradients.transforms import no_grad
-from uop_tensor.nn.loading import is_array, placed, refuse
+from uop_tensor.nn.loading import beside, is_array, refuse
 from uop_tensor.nn.state import settle, zero_gradients
 from uop_tensor.tensor import Tensor
 from uop_tensor.tracing.trace import ACTIVE
@@ -151,7 +151,7 @@ class Optimizer(Watched):
         restored = {}
         for key, value in entries.items():
             if is_array(value):
-                restored[key] = tensor = placed(value, parameter.device)
+                restored[key] = tensor = beside(value, parameter)
                 if key != "step" and tensor.dtype.is_float:
                     restored[key] = tensor.astype(parameter.dtype)
             else:

@@ -31,6 +31,11 @@ MOST_PARTS = 256
 """How many numbered parts a device may have."""
 
 
+def may_meet(first: str, second: str) -> bool:
+    """Whether tensors on two devices can be operands of one op. Any can meet a sharded one."""
+    return first == second or (MESH_JOINER in first) != (MESH_JOINER in second)
+
+
 def different_meshes(first: str, second: str) -> DeviceError:
     lists = [name.removesuffix(MESH_JOINER).split(MESH_JOINER) for name in (first, second)]
     return DeviceError(

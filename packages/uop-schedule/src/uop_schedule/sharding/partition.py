@@ -1,9 +1,9 @@
 """From a graph of whole tensors to a graph for each member, joined by collectives.
 
 From the outputs back, each value learns the layouts in which it is wanted. It is either computed in
-such a layout, which passes the wish on to its sources, or computed in its own and then moved. A view
-passes wishes on, so it is the stored value that moves, and only the rows that a member lacks. So
-does a value that needs no sharded data, of which each member then computes only its part.
+such a layout, which passes the wish on to its sources, or computed in its own and then moved. A
+view passes wishes on, so it is the stored value that moves, and only the rows that a member lacks.
+So does a value that needs no sharded data, of which each member then computes only its part.
 """
 
 from __future__ import annotations
@@ -84,9 +84,9 @@ class Partition:
         if 0 in node.shape:
             return
         for layout in wanted:
-            if layout != own and self._passes_on(node, layout):
-                if (recipe := self._recipe(node, layout)) is not None:
-                    recipes[layout] = recipe
+            is_passed_on = layout != own and self._passes_on(node, layout)
+            if is_passed_on and (recipe := self._recipe(node, layout)) is not None:
+                recipes[layout] = recipe
         if len(recipes) < len(wanted):
             recipe = self._recipe(node, own)
             assert recipe is not None, f"{node.op.name} has no recipe for its own layout, {own}"

@@ -1,7 +1,7 @@
 """Finds when flat positions stay within the rows of the member that has them.
 
-A label picks within its own row of logits, and a write to a slice of a cache keeps to its head. Then
-the gather or the write needs no communication.
+A label picks within its own row of logits, and a write to a slice of a cache keeps to its head.
+Then the gather or the write needs no communication.
 """
 
 from __future__ import annotations
