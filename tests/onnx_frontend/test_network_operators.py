@@ -341,6 +341,18 @@ def test_transforms_of_prime_and_composite_lengths_match_numpy(length):
     np.testing.assert_allclose(found[..., 0], np.fft.irfft(signal, length), 1e-6, 1e-9)
 
 
+def test_frames_of_a_composite_length_match_numpy():
+    x, window = Draws(0).floats(2, 700, 1), Draws(1).floats(400)
+    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0].astype("d"), 400, 1)[:, ::130]
+    (found,) = Node("STFT", x, np.array(130), window).ours()
+    np.testing.assert_allclose(found.copy().view("F")[..., 0], np.fft.rfft(frames * window), 1e-6)
+
+
+def test_an_infinite_edge_does_not_reach_the_zeros_around_an_image():
+    x, grid = np.full((1, 1, 2, 2), np.inf, "f"), np.array([[[[5, 0], [0, 0]]]], "f")
+    assert Node("GridSample", x, grid).ours()[0].ravel().tolist() == [0, np.inf]
+
+
 def test_determinants_of_matrices_that_need_pivots_match_numpy():
     x = Draws(0).floats(4, 6, 6).astype("d")
     x[0, 0, 0], x[1, :, 2], x[2] = 0, 0, np.eye(6)[::-1]

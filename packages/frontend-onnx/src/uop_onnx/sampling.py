@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import uop
 from uop import Tensor, dtypes
 from uop_tensor.nn.functional.resizing import cubic
 
+NOWHERE = -1
+"""The place of a zero. A weight of zero would not do, since an edge may hold an infinity."""
 _FAR = 2.0**30
 """Beyond any image. Coordinates are kept within it, so that neighbours' indices do not wrap."""
 
@@ -41,9 +44,9 @@ def bordered(taps: Taps, size: int) -> Taps:
 
 
 def zeroed(taps: Taps, size: int) -> Taps:
-    """With no weight for the places outside."""
+    """With zeros for the places outside."""
     is_inside = (taps.places >= 0) & (taps.places < size)
-    return Taps(bordered(taps, size).places, uop.where(is_inside, taps.weights, 0))
+    return Taps(uop.where(is_inside, taps.places, NOWHERE), taps.weights)
 
 
 def reflected(taps: Taps, size: int, about_centres: bool) -> Taps:
@@ -67,10 +70,11 @@ def weighted(x: Tensor, images: Tensor, axes: Sequence[Taps]) -> Tensor:
     ones = (1,) * len(axes)
     channels = uop.arange(x.shape[1], device=x.device).reshape(x.shape[1], *ones)
     places = [spread(taps.places, axis) for axis, taps in enumerate(axes)]
-    weights = spread(axes[0].weights, 0)
-    for axis, taps in enumerate(axes[1:], 1):
-        weights = weights * spread(taps.weights, axis)
-    return x[(images.reshape(*images.shape, 1, *ones), channels, *places)] * weights
+    weights = reduce(uop.multiply, (spread(taps.weights, axis) for axis, taps in enumerate(axes)))
+    exists = reduce(uop.logical_and, (place != NOWHERE for place in places))
+    inside = [uop.clip(place, 0, size - 1) for place, size in zip(places, x.shape[2:], strict=True)]
+    found = x[(images.reshape(*images.shape, 1, *ones), channels, *inside)]
+    return uop.where(exists, found * weights, uop.zeros_like(weights))
 
 
 def sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:

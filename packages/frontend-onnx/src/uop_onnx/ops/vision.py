@@ -70,7 +70,9 @@ def _bin_samples(
     at = at + (sample + 0.5) * width / uop.maximum(counts, 1)
     taps = sampling.bordered(sampling.taps_around(uop.clip(at, 0, size - 1), "linear"), size)
     is_near = (at >= -1) & (at <= size)
-    return Taps(taps.places, uop.where(is_near[..., None], taps.weights, 0)), sample < counts
+    return Taps(
+        uop.where(is_near[..., None], taps.places, sampling.NOWHERE), taps.weights
+    ), sample < counts
 
 
 @operator("RoiAlign")
