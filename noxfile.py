@@ -96,11 +96,18 @@ def reference(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Measure beside NumPy, PyTorch and JAX. Arguments after -- go to benchmarks/run.py."""
+    """Measure beside the peers. tinygrad needs clang. Arguments after -- go to benchmarks/run.py."""
     _install(session, "bench")
     # A limit on OpenBLAS would slow NumPy, and flatter uop.
     unset = dict.fromkeys(name for name in os.environ if name.startswith("OPENBLAS_"))
     session.run("python", "benchmarks/run.py", *session.posargs, env=unset)
+
+
+@nox.session(default=False)
+def bench_report(session: nox.Session) -> None:
+    """Write the tables and the plot of what `bench` measured."""
+    session.install(*nox.project.dependency_groups(PROJECT, "plots"))
+    session.run("python", "benchmarks/report.py", *session.posargs)
 
 
 @nox.session(default=False)
@@ -111,21 +118,14 @@ def bench_opencl(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def bench_distributed(session: nox.Session) -> None:
+    """Measure training on MPI's ranks. Arguments after -- go to benchmarks/distributed.py."""
+    _install(session, "bench-distributed")
+    session.run("python", "benchmarks/distributed.py", *session.posargs)
+
+
+@nox.session(default=False)
 def statements(session: nox.Session) -> None:
     """Count what the optimiser removes from kernels, and draw docs/images/statements.png."""
     _install(session, "plots")
     session.run("python", "benchmarks/statements.py", *session.posargs)
-
-
-@nox.session(default=False)
-def bench_loops(session: nox.Session) -> None:
-    """Measure kernels beside Numba and Taichi. Arguments after -- go to benchmarks/loops.py."""
-    _install(session, "bench-loops")
-    session.run("python", "benchmarks/loops.py", *session.posargs)
-
-
-@nox.session(default=False)
-def bench_training(session: nox.Session) -> None:
-    """Measure training steps beside PyTorch. Arguments after -- go to benchmarks/training.py."""
-    _install(session, "models")
-    session.run("python", "benchmarks/training.py", *session.posargs)

@@ -1,94 +1,136 @@
-"""Measures uop beside NumPy, PyTorch and JAX in one run, and writes a table."""
+"""Measures uop beside its peers on this machine's CPU, and prints each target with its verdict.
+
+Results go to a JSON file as they come. A later run replaces only what it measures.
+"""
 
 from __future__ import annotations
 
 import argparse
 import os
 import platform
-from collections.abc import Callable
-from importlib.metadata import version
+import re
+import sys
+import time
+from collections.abc import Iterable
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
 
-import jax
-import numpy as np
-import torch
-from decoding import decoding_report
-from timing import median_seconds
-from workloads import WORKLOADS, Workload
+from suite import limits, starting, steady, tables
+from suite.results import Record, Results, seconds_of
+from suite.row import PEERS, Row
+from suite.rows import all_rows
+from suite.targets import FIRST_CALLS, NARROW
 
-import uop
-
-PEERS = ("numpy", "torch", "jax")
-
-
-def contenders(workload: Workload, arrays: list[Any]) -> dict[str, Callable[[], Any]]:
-    """Each library's call, on its own copy of the inputs, returning when the result is ready."""
-    ours, our_inputs = uop.jit(workload.uop), [uop.asarray(a) for a in arrays]
-    compiled, jax_inputs = jax.jit(workload.jax), [jax.device_put(a.copy()) for a in arrays]
-    torch_inputs = [torch.tensor(a) for a in arrays]
-    return {
-        "uop": lambda: ours(*our_inputs).realize(),
-        "numpy": lambda: workload.numpy(*arrays),
-        "torch": lambda: workload.torch(*torch_inputs),
-        "jax": lambda: compiled(*jax_inputs).block_until_ready(),
-    }
-
-
-def measure(workload: Workload, rounds: int) -> str:
-    generator = np.random.default_rng(0)
-    arrays = [generator.standard_normal(shape, np.float32) for shape in workload.shapes]
-    calls = contenders(workload, arrays)
-    expected = workload.numpy(*[a.astype(np.float64) for a in arrays])
-    for name, call in calls.items():
-        tolerance = 1e-5 * float(np.abs(expected).max())
-        np.testing.assert_allclose(np.asarray(call()), expected, 1e-4, tolerance, err_msg=name)
-
-    seconds = median_seconds(calls, rounds)
-    peer = workload.against if workload.against in PEERS else min(PEERS, key=seconds.__getitem__)
-    ratio = seconds["uop"] / seconds[peer]
-    times = " | ".join(f"{1e3 * seconds[name]:.3g}" for name in calls)
-    verdict = ""
-    if workload.target is not None:
-        verdict = f"{workload.target}, {'met' if ratio <= workload.target else 'MISSED'}"
-    return f"| {workload.name} | {times} | {ratio:.2f} of {peer} | {verdict} |"
+PARTS = ("limits", "rows", "first", "growth", "memory", "import", "narrow")
+PACKAGES = ("numpy", "torch", "jax", "tinygrad", "numba", "taichi", "transformers", "llvmlite")
+FIRST_CALL_SHRINK = 4
+"""At these sizes a first call is nearly all compiling."""
 
 
 def machine() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    versions = ", ".join(f"{name} {version(name)}" for name in (*PEERS, "transformers", "llvmlite"))
-    capability = torch.backends.cpu.get_cpu_capability()
-    return f"{cores} cores of {platform.machine()} with {capability}; {versions}."
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    model = re.search(r"model name\s*: (.*)", text)
+    name = model[1] if model else platform.machine()
+    width = " with AVX-512" if " avx512f" in text else " with AVX2" if " avx2" in text else ""
+    return f"{cores} cores of {name}{width}; {', '.join(map(_version, PACKAGES))}."
+
+
+def _version(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"no {package}"
+
+
+def chosen(options: argparse.Namespace, sample: Iterable[str] = (), shrink: int = 1) -> list[Row]:
+    """The rows that were asked for, or else the sample, or else all."""
+    rows, words = all_rows(options.shrink * shrink), [word.lower() for word in options.only]
+    if words:
+        return [x for x in rows if any(word in f"{x.name}/{x.kind}".lower() for word in words)]
+    return [row for row in rows if not sample or row.name in sample]
+
+
+def run_rows(results: Results, part: str, options: argparse.Namespace) -> None:
+    rows, wanted, variables = chosen(options), {"uop", *options.peers}, steady.NO_CACHE
+    if part == "narrow":
+        rows, variables = chosen(options, NARROW), variables | steady.AVX2
+        wanted -= set(steady.CANNOT_BE_NARROWED)
+    with steady.Workers(variables) as workers:
+        for row in rows:
+            began, measured = time.monotonic(), steady.measure(row, workers, wanted, options.rounds)
+            record = results.put_row(part, row.name, measured)
+            times = (f"{x} {tables.figure(took, 1e-3)}" for x, took in seconds_of(measured).items())
+            line = f"{row.name:28} {tables.over_the_rival(record):22} ms: {', '.join(times)}"
+            print(f"{line}  [{time.monotonic() - began:.0f} s]", flush=True)
+            for library, found in measured["libraries"].items():
+                if "error" in found:
+                    print(f"  {library}: {found['error']}", flush=True)
+
+
+def records(part: str, options: argparse.Namespace) -> Iterable[tuple[str, Record]]:
+    few = min(options.rounds, 3)
+    if part == "limits":
+        return limits.probe(few, options.shrink)
+    if part == "first":
+        rows = (x for x in chosen(options, FIRST_CALLS, FIRST_CALL_SHRINK) if x.name in FIRST_CALLS)
+        return ((row.name, starting.first_calls(row, few)) for row in rows)
+    if part == "growth":
+        return starting.growth(options.shrink)
+    if part == "memory":
+        return starting.attention_memory(options.shrink)
+    return starting.imports(few).items()
+
+
+def parse() -> argparse.Namespace:
+    def names(known: tuple[str, ...]) -> object:
+        def split(text: str) -> list[str]:
+            words = [word for word in text.split(",") if word]
+            if unknown := set(words) - set(known):
+                raise argparse.ArgumentTypeError(f"{min(unknown)} is not in {','.join(known)}")
+            return words
+
+        return split
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("only", nargs="*", help="run the rows whose name or kind holds one of these words")
+    add("--parts", type=names(PARTS), help=f"of {','.join(PARTS)}: all, or with words, rows")
+    add("--narrow", action="store_true", help="only a sample, with every library held to AVX2")
+    add("--peers", type=names(PEERS), default=PEERS, help=f"of {','.join(PEERS)}")
+    add("--rounds", type=int, default=5)
+    add("--shrink", type=int, default=1, help="divides the sizes, to check that the suite works")
+    add("--results", type=Path, default=Path("build/benchmarks.json"))
+    options = parser.parse_args()
+    if min(options.rounds, options.shrink) < 1:
+        parser.error("--rounds and --shrink must be at least 1")
+    if not chosen(options):
+        parser.error(f"no row has any of {options.only}: {'; '.join(x.name for x in all_rows())}")
+    if options.parts is None:
+        options.parts = ["narrow"] if options.narrow else ["rows"] if options.only else PARTS
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="run the rows whose names hold one of these words")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--output", type=Path, default=Path("build/benchmarks.md"))
-    arguments = parser.parse_args()
-    lines: list[str] = []
-
-    def emit(*new: str) -> None:
-        lines.extend(new)
-        print(*new, sep="\n", flush=True)
-
-    def is_wanted(name: str) -> bool:
-        return not arguments.only or any(word in name for word in arguments.only)
-
-    emit(machine(), "")
-    emit(
-        "| float32, in ms | uop | NumPy | PyTorch | JAX | uop's time | target |", "| --- " * 7 + "|"
-    )
-    with torch.inference_mode():
-        for workload in WORKLOADS:
-            if is_wanted(workload.name):
-                emit(measure(workload, arguments.rounds))
-        if is_wanted("gpt2"):
-            emit("", *decoding_report(arguments.rounds))
-    arguments.output.parent.mkdir(parents=True, exist_ok=True)
-    arguments.output.write_text("\n".join(lines) + "\n")
-    print(f"\nWritten to {arguments.output}")
+    options = parse()
+    results, run = Results(options.results), {"machine": machine(), "shrink": options.shrink}
+    if results["run"] not in ({}, run):
+        sys.exit(f"{results.path} is of {results['run']}, not {run}: delete it, or give --results")
+    for name, value in run.items():
+        results.put("run", name, value)
+    print(run["machine"])
+    for part in options.parts:
+        print(f"\n{part}", flush=True)
+        if part in ("rows", "narrow"):
+            run_rows(results, part, options)
+        else:
+            for name, record in records(part, options):
+                results.put(part, name, record)
+    print("", *tables.target_table(results), *tables.failures(results), sep="\n")
+    print(f"The results are in {results.path}. benchmarks/report.py makes tables and a plot.")
+    rows = (*results["rows"].values(), *results["narrow"].values())
+    sys.exit(any("error" in row["libraries"]["uop"] for row in rows))
 
 
 if __name__ == "__main__":

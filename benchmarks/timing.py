@@ -17,15 +17,21 @@ def median_seconds(calls: Mapping[str, Callable[[], object]], rounds: int) -> di
     for _ in range(rounds):
         for name, call in calls.items():
             time.sleep(PAUSE)
-            turns[name].append(_turn(call))
+            turns[name].append(turn(call))
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
-def _turn(call: Callable[[], object]) -> float:
-    call()
+def turn(call: Callable[[], object], seconds: float = TURN, least: int = 3) -> float:
+    """The median of `least` calls or more, which fill `seconds`. Others warm the caches first."""
+    _calls(call, seconds / 4, 1)
+    return statistics.median(_calls(call, seconds, least))
+
+
+def _calls(call: Callable[[], object], seconds: float, least: int) -> list[float]:
     times: list[float] = []
-    while len(times) < 3 or sum(times) < TURN:
+    end = time.perf_counter() + seconds
+    while len(times) < least or time.perf_counter() < end:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return times

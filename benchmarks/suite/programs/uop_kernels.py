@@ -44,7 +44,7 @@ def nbody(accelerations, positions, masses):
 
 
 @kernel
-def stencil(out, grid):
+def heat(out, grid):
     rows, columns = grid.shape
     for i, j in uop.parallel(range(1, rows - 1), range(1, columns - 1)):
         around = grid[i - 1, j] + grid[i + 1, j] + grid[i, j - 1] + grid[i, j + 1]
@@ -67,6 +67,14 @@ def sparse_times_vector(y, starts, columns, values, x):
         for k in range(starts[row], starts[row + 1]):
             total += values[k] * x[columns[k]]
         y[row] = total
+
+
+@kernel
+def segment_sums(totals, segments, values):
+    for k, j in uop.parallel(totals.shape[0], totals.shape[1]):
+        totals[k, j] = 0.0
+    for i, j in uop.parallel(values.shape[0], values.shape[1]):
+        totals[segments[i], j] += values[i, j]
 
 
 @kernel
@@ -122,6 +130,6 @@ def ray_march(depths):
 
 
 @kernel
-def double(x):
+def double(out, x):
     for i in range(x.shape[0]):
-        x[i] *= 2.0
+        out[i] = 2.0 * x[i]

@@ -44,7 +44,7 @@ def nbody(accelerations: Floats2, positions: Floats2, masses: Floats1):
 
 
 @ti.kernel
-def stencil(out: Floats2, grid: Floats2):
+def heat(out: Floats2, grid: Floats2):
     for i in range(1, grid.shape[0] - 1):
         for j in range(1, grid.shape[1] - 1):
             around = grid[i - 1, j] + grid[i + 1, j] + grid[i, j - 1] + grid[i, j + 1]
@@ -66,6 +66,14 @@ def sparse_times_vector(y: Floats1, starts: Ints1, columns: Ints1, values: Float
         for k in range(starts[row], starts[row + 1]):
             total += values[k] * x[columns[k]]
         y[row] = total
+
+
+@ti.kernel
+def segment_sums(totals: Floats2, segments: Ints1, values: Floats2):
+    for k, j in totals:
+        totals[k, j] = 0.0
+    for i, j in values:
+        totals[segments[i], j] += values[i, j]
 
 
 @ti.kernel
@@ -115,6 +123,6 @@ def ray_march(depths: Floats2):
 
 
 @ti.kernel
-def double(x: Floats1):
+def double(out: Floats1, x: Floats1):
     for i in x:
-        x[i] *= 2.0
+        out[i] = 2.0 * x[i]

@@ -52,7 +52,7 @@ def nbody(accelerations, positions, masses):
 
 
 @kernel
-def stencil(out, grid):
+def heat(out, grid):
     rows, columns = grid.shape
     for i in prange(1, rows - 1):
         for j in range(1, columns - 1):
@@ -78,6 +78,20 @@ def sparse_times_vector(y, starts, columns, values, x):
         for k in range(starts[row], starts[row + 1]):
             total += values[k] * x[columns[k]]
         y[row] = total
+
+
+@kernel
+def segment_sums(totals, segments, values):
+    n, threads = values.shape[0], numba.get_num_threads()
+    copies = np.zeros((threads, totals.shape[0], totals.shape[1]), totals.dtype)
+    for thread in prange(threads):
+        for i in range(thread * n // threads, (thread + 1) * n // threads):
+            total = copies[thread, segments[i]]
+            for j in range(values.shape[1]):
+                total[j] += values[i, j]
+    totals[:] = copies[0]
+    for thread in range(1, threads):
+        totals += copies[thread]
 
 
 @kernel
@@ -145,6 +159,53 @@ def ray_march(depths):
 
 
 @numba.njit
-def double(x):
+def double(out, x):
     for i in range(x.shape[0]):
-        x[i] *= f32(2.0)
+        out[i] = f32(2.0) * x[i]
+
+
+@numba.njit(fastmath=True)
+def _normal_cdf(x):
+    return f32(0.5) + f32(0.5) * math.erf(x * f32(0.5**0.5))
+
+
+@kernel
+def black_scholes(out, price, strike, years):
+    for i in prange(out.shape[0]):
+        spread = f32(0.3) * math.sqrt(years[i])
+        d = (math.log(price[i] / strike[i]) + f32(0.065) * years[i]) / spread
+        discounted = strike[i] * math.exp(f32(-0.02) * years[i])
+        out[i] = price[i] * _normal_cdf(d) - discounted * _normal_cdf(d - spread)
+
+
+@kernel
+def laplacian(out, u):
+    for i in prange(out.shape[0]):
+        for j in range(out.shape[1]):
+            for k in range(out.shape[2]):
+                around = u[i, j + 1, k + 1] + u[i + 2, j + 1, k + 1] + u[i + 1, j, k + 1]
+                around += u[i + 1, j + 2, k + 1] + u[i + 1, j + 1, k] + u[i + 1, j + 1, k + 2]
+                out[i, j, k] = around - f32(6.0) * u[i + 1, j + 1, k + 1]
+
+
+@kernel
+def pairwise_distances(out, x, y):
+    for i in prange(x.shape[0]):
+        for j in range(y.shape[0]):
+            total = f32(0.0)
+            for k in range(x.shape[1]):
+                total += (x[i, k] - y[j, k]) ** 2
+            out[i, j] = math.sqrt(total)
+
+
+@kernel
+def nearest(out, x, centres):
+    for i in prange(x.shape[0]):
+        least, found = f32(np.finfo(np.float32).max), 0
+        for j in range(centres.shape[0]):
+            total = f32(0.0)
+            for k in range(x.shape[1]):
+                total += (x[i, k] - centres[j, k]) ** 2
+            if total < least:
+                least, found = total, j
+        out[i] = found
