@@ -53,9 +53,10 @@ class LayerCache(NamedTuple):
 
 
 class GPT2:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, dtype: uop.DType = uop.float32, **placement: Any) -> None:
+        """Only the weights have that dtype. `placement` tells `uop.load` where they go."""
         self.config = read_config(folder / "config.json", Config, "GPT-2", IMPLEMENTED)
-        self.weights = _read_weights(folder / "model.safetensors", self.config)
+        self.weights = _read_weights(folder / "model.safetensors", self.config, dtype, **placement)
         self.step = uop.jit(self._step, static="temperature")
 
     def new_cache(self, positions: int) -> list[LayerCache]:
@@ -67,7 +68,7 @@ class GPT2:
     def logits(self, tokens: Tensor, start: int, cache: Sequence[LayerCache]) -> Tensor:
         """The scores of the token after `tokens`, which follow `start` tokens in the cache."""
         embeddings = self.weights["wte.weight"]
-        x = F.embedding(tokens, embeddings)
+        x = F.embedding(tokens, embeddings).astype(uop.float32)
         x = x + self.weights["wpe.weight"][start : start + len(tokens)]
         for number, layer_cache in enumerate(cache):
             layer = f"h.{number}"
@@ -133,22 +134,26 @@ class GPT2:
             yield tokens.item()
 
 
-def _read_weights(path: Path, config: Config) -> dict[str, Tensor]:
-    """In float32. A linear layer is `(out, in)`, so that each of its outputs reads one row."""
+def _read_weights(
+    path: Path, config: Config, dtype: uop.DType, **placement: Any
+) -> dict[str, Tensor]:
+    """A linear layer is `(out, in)`, so that each of its outputs reads one row."""
     layers = [f"h.{number}" for number in range(config.n_layer)]
     linears = [f"{layer}.{name}" for layer in layers for name in PROJECTIONS]
     norms = ["ln_f", *(f"{layer}.{name}" for layer in layers for name in ("ln_1", "ln_2"))]
     wanted = {f"{name}.{part}" for name in (*linears, *norms) for part in ("weight", "bias")}
     wanted |= {"wte.weight", "wpe.weight"}
 
-    stored = uop.load(path, keep=lambda name: name.removeprefix("transformer.") in wanted)
+    stored = uop.load(
+        path, keep=lambda name: name.removeprefix("transformer.") in wanted, **placement
+    )
     weights = {}
     while stored:  # One at a time, so that only one weight is ever held twice.
         name, weight = stored.popitem()
         name = name.removeprefix("transformer.")
         if name.removesuffix(".weight") in linears:
             weight = weight.T.copy()
-        weights[name] = weight.astype(uop.float32, copy=False).realize()
+        weights[name] = weight.astype(dtype, copy=False).realize()
     if missing := wanted - weights.keys():
         raise InputError(f"{path} lacks {len(missing)} weights of GPT-2, such as {min(missing)}")
     return weights
@@ -188,6 +193,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--tokens", type=int, default=50, help="the most to generate (50)")
     parser.add_argument("--temperature", type=float, default=0.0, help="0, the default, is greedy")
     parser.add_argument("--seed", type=int, help="makes sampling repeatable")
+    parser.add_argument("--bfloat16", action="store_true", help="weights of half the size")
     parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
     arguments = parser.parse_args(argv)
     chosen = {} if arguments.device is None else {"device": arguments.device}
@@ -197,7 +203,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         folder = find_model(arguments.model)
         tokenizer = load_tokenizer(folder)
         with uop.options(**chosen):
-            model = GPT2(folder)
+            model = GPT2(folder, uop.bfloat16 if arguments.bfloat16 else uop.float32)
             stream(model, tokenizer, arguments.prompt, arguments.tokens, arguments.temperature)
     except (InputError, uop.UopError) as error:
         sys.exit(f"error: {error}")
