@@ -130,6 +130,8 @@ def test_the_wheels_run_a_matmul_a_kernel_a_plugin_and_the_kit(environment, whee
     environment.assert_differentiates_a_kernel()
     polynomial = "import uop; print(uop.polyval([2, 1], uop.asarray([3.0])).item())"
     assert environment.run("-c", polynomial) == "7.0\n"
+    environment.run("-m", "uop_tools", "viz", "gradient.py")  # Its page is made of data files.
+    assert "<canvas" in (environment.folder / "gradient.html").read_text(encoding="utf-8")
     kit = "-m", "pytest", "--pyargs", "uop_conformance.test_queues", "--device", "cpu"
     assert "\ncpu: passed\n" in environment.run(*kit)
 

@@ -13,12 +13,14 @@ import numpy as np
 
 import uop
 from uop.runtime.profile import Profile
-from uop.runtime.profile_reports import Total, aligned, counted, duration, rate, totals
+from uop.runtime.profile_reports import Total, added, aligned, counted, duration, rate, totals
 from uop_tools.array_files import Array
 from uop_tools.commands import CommandError, parser_for, printable
 from uop_tools.files import check_target
 from uop_tools.limits import Limits, measure_limits
 from uop_tools.models import add_model_arguments, opened_model, read_inputs, tensors_of
+
+_COLUMNS = ("kernel", "bound by", "calls", "time", "share", "GFLOP/s", "GB/s", "of limit")
 
 
 def main(arguments: list[str]) -> int:
@@ -119,14 +121,14 @@ def report(records: Profile, runs: int, limits: Limits) -> str:
     whole = sum(kernel.time for kernel in kernels)
 
     def row(name: str, group: Sequence[Total], bound: str) -> tuple[str, ...]:
-        calls, seconds, flops, moved = map(sum, zip(*(total[2:] for total in group), strict=True))
+        _, _, calls, seconds, flops, moved = added(name, "", group)
         least = sum(limits.least_time(total.flops, total.bytes) for total in group)
         shares = [f"{a / b:.0%}" if b else "-" for a, b in ((seconds, whole), (least, seconds))]
         rates = rate(flops, seconds), rate(moved, seconds)
         times = f"{calls / runs:g}", duration(seconds / runs)
         return name, bound, *times, shares[0], *rates, shares[1]
 
-    rows = [("kernel", "bound by", "calls", "time", "share", "GFLOP/s", "GB/s", "of limit")]
+    rows: list[tuple[str, ...]] = [_COLUMNS]
     for kernel in kernels:
         computes = kernel.flops / limits.flops > kernel.bytes / limits.bandwidth
         rows.append(row(kernel.name, [kernel], "compute" if computes else "memory"))

@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> int:
     is_clearing = parser.parse_args(arguments).action == "clear"
     named = uop.current_options().cache_dir
     if named == "":
-        print("The disk cache is off, since UOP_CACHE_DIR is empty.")
+        print("The disk cache is off: UOP_CACHE_DIR is empty.")
         return 0
     if (cache := open_cache(named)) is None:
         raise CommandError(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import uop
+from uop.ir import Stage
 from uop.plugins import registry
 
 __all__ = ["Limits", "measure_limits"]
@@ -42,7 +43,10 @@ class Limits(NamedTuple):
 
 def measure_limits(device: str | None = None) -> Limits:
     """Measure a device, by default the current one. It takes about a second."""
-    with uop.options(device=registry.get_device(device).name, math="default"):
+    chosen = registry.get_device(device)
+    if chosen.describe(uop.current_options()).accepts is not Stage.LOOPS:
+        raise uop.DeviceError(f"{chosen.name} compiles no loops, so it has no limits to measure")
+    with uop.options(device=chosen.name, math="default"):
         return Limits(max(map(_measure_flops, CHAINS)), _measure_bandwidth())
 
 

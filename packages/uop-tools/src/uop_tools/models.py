@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import uop
+from uop import catalog
 from uop_tools.array_files import Array, read_npy, read_npz
 from uop_tools.commands import CommandError
 
@@ -41,7 +43,7 @@ def _input_file(text: str) -> InputFile:
 @contextmanager
 def opened_model(chosen: argparse.Namespace) -> Iterator[Any]:
     """The model, under the chosen device. A fault that its data causes is bad input too."""
-    load = uop.onnx.load
+    load = import_module(catalog.ONNX.require("reading an ONNX model")).load
     with uop.options(device=chosen.device or uop.current_options().device):
         try:
             model = load(chosen.model)
@@ -78,7 +80,7 @@ def read_inputs(files: Sequence[InputFile], names: Sequence[str]) -> dict[str, A
 
 def tensors_of(outputs: Mapping[str, Any]) -> dict[str, uop.Tensor]:
     """The items of a sequence are `NAME.0`, `NAME.1` and so on. An empty optional is left out."""
-    tensors = {}
+    tensors: dict[str, uop.Tensor] = {}
     for name, value in outputs.items():
         if isinstance(value, list):
             tensors |= tensors_of({f"{name}.{place}": item for place, item in enumerate(value)})

@@ -22,22 +22,23 @@ class Total(NamedTuple):
     bytes: int
 
 
+def added(name: str, device: str, parts: Sequence[Record | Total]) -> Total:
+    return Total(
+        name,
+        device,
+        sum(part.calls if isinstance(part, Total) else 1 for part in parts),
+        sum(part.time for part in parts),
+        sum(part.flops for part in parts),
+        sum(part.bytes for part in parts),
+    )
+
+
 def totals(launches: Iterable[Record]) -> list[Total]:
     """Longest first. Kernels that share a name are told apart by their source."""
     groups: dict[tuple[str, str, str], list[Record]] = {}
     for launch in launches:
         groups.setdefault((launch.name, launch.device, launch.source), []).append(launch)
-    found = [
-        Total(
-            name,
-            device,
-            len(group),
-            sum(launch.time for launch in group),
-            sum(launch.flops for launch in group),
-            sum(launch.bytes for launch in group),
-        )
-        for (name, device, _), group in groups.items()
-    ]
+    found = [added(name, device, group) for (name, device, _), group in groups.items()]
     return sorted(found, key=lambda total: -total.time)
 
 
@@ -96,8 +97,7 @@ def table(records: Profile, rows: int | None) -> str:
 def _kernel_table(kernels: list[Total], rows: int | None) -> str:
     whole = sum(kernel.time for kernel in kernels)
     if rows is not None and (rest := kernels[rows:]):
-        calls, time, flops, moved = map(sum, zip(*(other[2:] for other in rest), strict=True))
-        kernels = [*kernels[:rows], Total(f"{len(rest)} more", "", calls, time, flops, moved)]
+        kernels = [*kernels[:rows], added(f"{len(rest)} more", "", rest)]
     lines = [("kernel", "device", "calls", "time", "share", "each", "GFLOP/s", "GB/s")]
     for name, device, calls, time, flops, moved in kernels:
         share = f"{time / whole:.1%}" if whole else "-"

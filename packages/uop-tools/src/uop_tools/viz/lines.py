@@ -28,12 +28,13 @@ def noting_lines() -> Iterator[None]:
     make = UOp.__new__
 
     def make_with_line(*fields: Any, **named: Any) -> UOp:
-        node = make(*fields, **named)
-        if node.origin is None and node.op not in _SHARED:
-            node.origin = TRANSLATED.get() or _asking_line(sys._getframe(1))
+        node, caller = make(*fields, **named), sys._getframe(1)
+        is_copy = caller.f_code is UOp.replace.__code__  # It keeps the line of its original.
+        if node.origin is None and node.op not in _SHARED and not is_copy:
+            node.origin = TRANSLATED.get() or _asking_line(caller)
         return node
 
-    UOp.__new__ = staticmethod(make_with_line)  # type: ignore[assignment]
+    UOp.__new__ = staticmethod(make_with_line)  # type: ignore[method-assign]
     try:
         yield
     finally:

@@ -67,7 +67,17 @@ class _Progress(threading.local):
         self.kernel: Unit | None = None
         self.lines: dict[int, set[int]] = {}
         """Those of each kernel of the program, by the kernel's node."""
-        self.compiles_before = 0
+
+
+class _Compiles(list[Record]):
+    """A profile's list, which passes on each record in the thread that compiled the kernel."""
+
+    def __init__(self, listener: Callable[[Record], None]) -> None:
+        self._listener = listener
+
+    def append(self, record: Record) -> None:
+        super().append(record)
+        self._listener(record)
 
 
 class Recorder:
@@ -75,7 +85,7 @@ class Recorder:
         self.nodes = Nodes()
         self.rules: Table[Rule] = Table()
         self.units: list[Unit] = []
-        self.profile = Profile()
+        self.profile = Profile(compiles=_Compiles(self._after_compile))
         self._kernels: dict[int, Unit] = {}
         self._now = _Progress()
         self._lock = threading.RLock()
@@ -85,12 +95,11 @@ class Recorder:
         with ExitStack() as stack:
             stack.enter_context(registry.plugged(self))
             stack.enter_context(noting_lines())
-            self.profile = stack.enter_context(uop.profile())
+            stack.callback(ACTIVE.reset, ACTIVE.set((*ACTIVE.get(), self.profile)))
             rewrite.OBSERVERS.append(self._after_rewrite)
             stack.callback(rewrite.OBSERVERS.remove, self._after_rewrite)
             origins.FOLLOWERS.append(self._after_schedule)
             stack.callback(origins.FOLLOWERS.remove, self._after_schedule)
-            stack.callback(self._close_kernel)
             yield
 
     @hookimpl
@@ -107,7 +116,6 @@ class Recorder:
         if self.profile not in ACTIVE.get():  # A thread that the script started.
             ACTIVE.set((*ACTIVE.get(), self.profile))
         with self._lock:
-            self._close_kernel()
             if _ENTRANCES.get(name) is Stage.TENSOR:
                 self._open_program(graph)
             elif name == "schedule":
@@ -121,7 +129,6 @@ class Recorder:
 
     def _after_rewrite(self, function: Callable[..., Any], before: UOp, after: UOp) -> None:
         with self._lock:
-            self._close_kernel()
             rewrites = self._now.rewrites
             if len(self.nodes.rows) + len(rewrites.kept) > MAX_NODES:
                 rewrites.omitted += 1
@@ -136,6 +143,21 @@ class Recorder:
             for (kernel, _), lines in zip(launches, found, strict=True):
                 known = now.lines.setdefault(self.nodes.number(kernel), set())
                 known.update(map(self.nodes.line, lines))
+
+    def _after_compile(self, record: Record) -> None:
+        kernel, program = self._now.kernel, self._now.program
+        if kernel is None:
+            return
+        with self._lock:
+            kernel.compile, self._now.kernel = record, None
+            if self._now.rewrites.kept:
+                self._add_ending(kernel, "backend")
+            root = kernel.steps[0].root
+            if (earlier := self._kernels[root]) is not kernel:  # Another device, or other options.
+                self.units.append(kernel)
+                self._kernels[root] = kernel
+                if program and program.kernels and program.kernels[-1] is earlier:
+                    program.kernels[-1] = kernel
 
     def _open_program(self, graph: UOp) -> None:
         number = 1 + sum(not unit.is_kernel for unit in self.units)
@@ -153,7 +175,7 @@ class Recorder:
         self._add_step(kernel, "input", stage, graph)
         lines = now.lines.get(root) if program else None
         kernel.lines = set(map(self.nodes.line, lines_in(graph))) if lines is None else lines
-        now.kernel, now.compiles_before = kernel, len(self.profile.compiles)
+        now.kernel = kernel
         # A kernel that was met before is listed again only if it turns out to be compiled again.
         earlier = self._kernels.setdefault(root, kernel)
         earlier.lines |= kernel.lines
@@ -161,22 +183,6 @@ class Recorder:
             self.units.append(kernel)
         if program is not None:
             program.kernels.append(earlier)
-
-    def _close_kernel(self) -> None:
-        """Give the kernel in hand its record, if the backend has now made its code."""
-        kernel, since = self._now.kernel, self._now.compiles_before
-        if kernel is None or len(self.profile.compiles) == since:
-            return
-        kernel.compile, self._now.kernel = self.profile.compiles[since], None
-        if self._now.rewrites.kept:
-            self._add_ending(kernel, "backend")
-        root = kernel.steps[0].root
-        if (earlier := self._kernels[root]) is not kernel:  # For another device, or other options.
-            self.units.append(kernel)
-            self._kernels[root] = kernel
-            program = self._now.program
-            if program and program.kernels and program.kernels[-1] is earlier:
-                program.kernels[-1] = kernel
 
     def _add_step(self, unit: Unit, name: str, stage: Stage, graph: UOp) -> None:
         root, size = self.nodes.number(graph), len(graph.toposort())

@@ -14,6 +14,7 @@ from uop.ir.args import Allocation, Axis, BufferId, Callee, Origin, Reduction, S
 
 Item = TypeVar("Item", bound=Hashable)
 NO_LINE = -1
+_FRESH_IDS = 2**24
 
 
 class Table(Generic[Item]):
@@ -67,6 +68,11 @@ def _argument(node: UOp) -> str:
     return text if node.tag is None else f"{text} tag={node.tag!r}".strip()
 
 
+def _id(number: int) -> str:
+    """Ids are long until a kernel is renumbered, and a prime stands for what they all share."""
+    return str(number) if number < _FRESH_IDS else f"{number - _FRESH_IDS}'"
+
+
 def _short(argument: object) -> str:
     match argument:
         case None:
@@ -74,9 +80,9 @@ def _short(argument: object) -> str:
         case Ops() | Variable() | Signature():
             return argument.name
         case Axis(number, kind):
-            return f"r{number} {kind.name.lower()}"
+            return f"r{_id(number)} {kind.name.lower()}"
         case Allocation(number, space):
-            return f"{number} {space.name.lower()}"
+            return f"{_id(number)} {space.name.lower()}"
         case BufferId(number, device):
             return f"{number} on {device}"
         case Callee(kernel):

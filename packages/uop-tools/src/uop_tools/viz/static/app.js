@@ -57,7 +57,8 @@ function listSteps() {
     row.title = `${step.name}: ${counted(count, "rewrite")}, ${counted(step.size, "node")}`;
     return step.stage === last?.stage ? [row] : [html("h3", {}, `${step.stage} level`), row];
   });
-  byId("steps").replaceChildren(...rows);
+  const legend = box("row legend", span("badge", "rules"), span("figure", "nodes"));
+  byId("steps").replaceChildren(legend, ...rows);
 }
 
 function chooseUnit(number) {

@@ -30,7 +30,7 @@ function button(kind, onclick, ...children) {
 
 /** A list that makes its rows a page at a time, as its end scrolls into view. */
 function paged(items, makeRow) {
-  const list = box("");
+  const list = html("div", {});
   let shown = 0;
   const more = button("row faint", addPage, "more…");
   const watcher = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && addPage());

@@ -8,7 +8,7 @@ function drawGraph(root, { most = MOST_DRAWN, isShared = () => false, onChoose, 
   const nodes = reach(root, most, (node, source) => !isInline(source) && !isShared(node));
   const boxes = layOut(nodes);
   const edges = boxes.flatMap((user) =>
-    user.sources.map((source, place) => ({ user, source, path: drawEdge(user, source, place) })),
+    user.sources.map((source, place) => ({ user, source, path: drawEdge(user, place) })),
   );
   const shapes = boxes.map((each) => {
     const isCut = sourcesOf(each.node).some((source) => !isInline(source) && !nodes.has(source));
@@ -31,15 +31,16 @@ function drawGraph(root, { most = MOST_DRAWN, isShared = () => false, onChoose, 
   return drawing;
 }
 
-function drawEdge(user, source, place) {
-  const [x, top, bottom] = [portOf(user, place), user.y + NODE_HEIGHT, source.y];
-  // An edge that skips layers bows outward, so that it does not hide behind the nodes between.
-  const skipped = (source.y - user.y) / LAYER_HEIGHT - 1;
-  const isHidden = skipped > 0 && Math.abs(source.x - user.x) < user.width;
-  const bow = isHidden ? (x < user.x ? -1 : 1) * Math.min(110 + 22 * skipped, 300) : 0;
-  const pull = (bottom - top) / (bow ? 5 : 2);
-  const bends = `${x + bow} ${top + pull} ${source.x + bow} ${bottom - pull}`;
-  return svg("path", { class: "edge", d: `M${x} ${top}C${bends} ${source.x} ${bottom}` });
+function drawEdge(user, place) {
+  let [x, y] = [portOf(user, place), user.y + NODE_HEIGHT];
+  let path = `M${x} ${y}`;
+  for (let next = user.below[place]; ; next = next.below[0]) {
+    const middle = (y + next.y) / 2;
+    path += `C${x} ${middle} ${next.x} ${middle} ${next.x} ${next.y}`;
+    if (next === user.sources[place]) return svg("path", { class: "edge", d: path });
+    [x, y] = [next.x, next.y + NODE_HEIGHT];
+    path += `V${y}`;
+  }
 }
 
 function drawNode({ node, caption, width, x, y }, state) {

@@ -15,28 +15,50 @@ function captionOf(node) {
   return [clipped(title, 34), clipped(typeOf(node), 34)];
 }
 
-/** A box for each of the nodes, of which the first is the root. */
+/**
+ * A box for each of the nodes, of which the first is the root. An edge that skips layers has a
+ * narrow box in each, which all the edges to that source share, so it runs behind no node.
+ */
 function layOut(nodes) {
   const boxes = new Map();
   for (const node of nodes) {
     const caption = captionOf(node);
     const width = 18 + LETTER_WIDTH * Math.max(...caption.map((line) => line.length));
-    boxes.set(node, { node, caption, width, x: 0, y: 0, sources: [], users: [] });
+    boxes.set(node, { node, caption, width, x: 0, y: 0, below: [], above: [] });
   }
   for (const node of [...nodes].sort((a, b) => b - a)) {
     const user = boxes.get(node);
     user.sources = sourcesOf(node).flatMap((source) => boxes.get(source) ?? []);
+    for (const source of user.sources) source.y = Math.max(source.y, user.y + LAYER_HEIGHT);
+  }
+  const passages = [];
+  function link(upper, lower) {
+    upper.below.push(lower);
+    lower.above.push(upper);
+  }
+  for (const user of boxes.values()) {
     for (const source of user.sources) {
-      source.users.push(user);
-      source.y = Math.max(source.y, user.y + LAYER_HEIGHT);
+      let next = source;
+      while (next.y > user.y + LAYER_HEIGHT) {
+        if (!next.passage) {
+          next.passage = { width: 0, x: 0, y: next.y - LAYER_HEIGHT, below: [], above: [] };
+          passages.push(next.passage);
+          link(next.passage, next);
+        }
+        next = next.passage;
+      }
+      link(user, next);
     }
   }
   const layers = [];
-  for (const each of boxes.values()) (layers[each.y / LAYER_HEIGHT] ??= []).push(each);
-  for (let round = 0; round < 3; round++) {
+  for (const each of [...boxes.values(), ...passages]) {
+    (layers[each.y / LAYER_HEIGHT] ??= []).push(each);
+  }
+  for (let round = 0; round < 4; round++) {
     for (const layer of layers) settle(layer, belowUsers);
     for (const layer of layers.toReversed()) settle(layer, aboveSources);
   }
+  for (const layer of layers) settle(layer, belowUsers);
   return [...boxes.values()];
 }
 
@@ -46,17 +68,16 @@ function portOf(user, place) {
 }
 
 function belowUsers(each) {
-  if (!each.users.length) return each.x;
-  const wish = (user) => {
-    const side = user.sources.indexOf(each) - (user.sources.length - 1) / 2;
-    return user.x + side * (each.width + NODE_GAP);
-  };
-  return sum(each.users, wish) / each.users.length;
+  function wish(user) {
+    const place = user.below.indexOf(each) - (user.below.length - 1) / 2;
+    const room = sum(user.below, (other) => other.width + NODE_GAP) / user.below.length;
+    return user.x + place * room;
+  }
+  return each.above.length ? sum(each.above, wish) / each.above.length : each.x;
 }
 
 function aboveSources(each) {
-  const near = each.sources.filter((source) => source.y === each.y + LAYER_HEIGHT);
-  return near.length ? (each.x + sum(near, (source) => source.x) / near.length) / 2 : each.x;
+  return each.below.length ? sum(each.below, (source) => source.x) / each.below.length : each.x;
 }
 
 /** Moves a layer's boxes as near to their wishes as they can be without overlapping. */

@@ -53,13 +53,14 @@ function reach(root, most = Infinity, follow = () => true) {
   return found;
 }
 
-/** A node as an expression, in which a node that `isLeaf` or lies too deep is just named. */
+/** A node as an expression, in which a node that `isLeaf` is just named, unless it is arithmetic. */
 function formula(root, isLeaf) {
   let room = 40;
   function write(node, depth) {
     const [op, sources] = [opOf(node), sourcesOf(node)];
     if (isInline(node) && (depth || op !== "RANGE")) return shortName(node);
-    if (isLeaf(node) || depth > 5 || room-- <= 0) return `%${node}`;
+    const isShort = Object.hasOwn(SIGNS, op) && depth < 3;
+    if ((isLeaf(node) && !isShort) || depth > 5 || room-- <= 0) return `%${node}`;
     const parts = sources.slice(0, 8).map((source) => write(source, depth + 1));
     if (Object.hasOwn(SIGNS, op)) {
       return depth ? `(${parts.join(` ${SIGNS[op]} `)})` : parts.join(` ${SIGNS[op]} `);

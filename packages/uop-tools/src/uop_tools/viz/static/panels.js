@@ -28,8 +28,8 @@ function sourcePanel(unit) {
   const rows = paged(unit.source.split("\n"), (text, i) => codeLine(i + 1, clipped(text, 2000)));
   const code = unit.source ? box("code scroll", rows) : box("empty", "No code was generated.");
   code.id = "generated";
-  const generated = box("stack", caption("Generated source"), code);
-  return box("stack", factsOf(unit), box("beside", lines, generated));
+  lines.classList.add("upper");
+  return box("stack", factsOf(unit), lines, box("stack", caption("Generated source"), code));
 }
 
 function factsOf(unit) {
@@ -124,7 +124,8 @@ function listingPanel(unit, step) {
   function row(node) {
     const operands = sourcesOf(node).map(shortName).join(", ");
     const line = codeLine(`%${node}`, `${titleOf(node)}(${operands}): ${typeOf(node)}`);
-    line.append(span("faint", `    ${placeOf(unit, node)}`));
+    line.lastChild.classList.add("statement");
+    line.append(span("faint", placeOf(unit, node)));
     return line;
   }
   return box("code scroll", paged(nodes.sort((a, b) => a - b), row));
@@ -177,13 +178,14 @@ function rewriteView(rule, before, after) {
   const [name, module, text] = data.rules[rule];
   const [old, fresh] = [reach(before, 3000), reach(after, 3000)];
   const isShared = (node) => old.has(node) && fresh.has(node);
+  const words = text.split("`").map((part, i) => (i % 2 ? span("mono", part) : part));
   function side(which, root) {
     const heading = caption(which);
     const expression = box("formula mono", formula(root, isShared));
     return box(`stack ${which}`, heading, expression, drawGraph(root, { most: 40, isShared }));
   }
   return [
-    box("rule", html("b", { id: "rule" }, name), span("faint", module), html("p", {}, text)),
+    box("rule", html("b", { id: "rule" }, name), span("faint", module), html("p", {}, words)),
     box("beside", side("before", before), side("after", after)),
   ];
 }
