@@ -66,6 +66,19 @@ def test_another_process_neither_schedules_nor_compiles(tmp_path):
     assert run("2") == [sums, False, False]
 
 
+def test_a_warm_process_gives_llvm_nothing_to_compile(tmp_path):
+    program = (
+        "import uop; from uop_llvm import jit\n"
+        "module, count = jit._module, []\n"
+        "jit._module = lambda *given: count.append(1) or module(*given)\n"
+        "print((uop.asarray([1, 2]) * 3).tolist(), len(count))"
+    )
+    changes = {"UOP_CACHE_DIR": str(tmp_path), "UOP_VERIFY": "0"}
+    command = [sys.executable, "-c", program]
+    outputs = [subprocess.check_output(command, env=os.environ | changes) for _ in range(2)]
+    assert outputs == [b"[3, 6] 2\n", b"[3, 6] 0\n"]
+
+
 def test_keys_hold_the_options_that_affect_code(compiles):
     assert [compiles(), compiles(threads=1, math="fast"), compiles(optimize=False)] == [1, 0, 1]
 

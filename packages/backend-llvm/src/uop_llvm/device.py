@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
 import numpy as np
@@ -62,6 +62,12 @@ class CpuDevice(Device):
         target = narrow(self._host, options.target)
         source = render(linearize(kernel, order), target)
         return Binary(kernel.arg.name, source, jit.emit_object(source, target))
+
+    def begin_compile(self, kernel: UOp, options: Options) -> Callable[[], Binary]:
+        target, name = narrow(self._host, options.target), kernel.arg.name
+        source = render(linearize(kernel), target)
+        code = jit.begin_object(source, target)
+        return lambda: Binary(name, source, code())
 
     def load(self, binary: Binary) -> Program:
         needs_scratch = NEED.encode() in binary.code

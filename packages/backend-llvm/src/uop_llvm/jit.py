@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, Protocol
 
@@ -46,6 +47,34 @@ def emit_object(source: str, target: Target, *, optimize: bool = True) -> bytes:
     """
     with _module(source, target) as module:
         return bytes(_machine(target, optimize).emit_object(module))
+
+
+def begin_object(source: str, target: Target) -> Callable[[], bytes]:
+    """`emit_object` in another thread, and a function that waits for its result.
+
+    That thread would wait for the GIL after each call into LLVM, so the short ones are made here.
+    They also wait for the module before, so that only one or two are alive.
+    """
+    cleanup = ExitStack()
+    module, machine = cleanup.enter_context(_module(source, target)), _machine(target, True)
+    results: list[bytes] = []
+
+    def emit() -> None:
+        with suppress(CompileError), cleanup:
+            results.append(bytes(machine.emit_object(module)))
+
+    thread = threading.Thread(target=emit, name="uop: compiling a kernel")
+    try:
+        thread.start()
+    except RuntimeError:  # No thread can start now.
+        emit()
+
+    def finish() -> bytes:
+        if thread.ident is not None:
+            thread.join()
+        return results[0] if results else emit_object(source, target)  # It raises the error here.
+
+    return finish
 
 
 def emit_assembly(source: str, target: Target) -> str:

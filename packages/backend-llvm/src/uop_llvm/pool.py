@@ -8,10 +8,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from contextvars import copy_context
+from functools import cache, partial
 from pathlib import Path
 
 from uop.ranks import world
+from uop.runtime.cache_keys import disk_cache_for
+from uop.runtime.disk_cache import digest
+from uop.settings import current_options
 from uop_llvm import host, jit
 from uop_llvm.target import Target, host_target
 
@@ -37,8 +41,15 @@ class Pool:
 @cache
 def _pool_code() -> bytes:
     target = host_target()
+    source, disk = pool_source(target), disk_cache_for(current_options())
+    key = digest("pool", source, target.description.target)
+    if disk is not None and (entry := disk.load(key)) is not None:
+        return entry[1][0]
     # The pool waits on memory, not on instructions, so the quickest compile is the best.
-    return jit.emit_object(pool_source(target), target, optimize=False)
+    code = jit.emit_object(source, target, optimize=False)
+    if disk is not None:
+        disk.store(key, None, [code])
+    return code
 
 
 def pool_source(target: Target) -> str:
@@ -68,8 +79,9 @@ def start_pool() -> None:
         with suppress(Exception):  # It is raised again where the pool is needed.
             the_pool()
 
+    in_these_options = partial(copy_context().run, attempt)
     with suppress(RuntimeError):  # No thread can start now.
-        threading.Thread(target=attempt, name="uop: compiling the pool").start()
+        threading.Thread(target=in_these_options, name="uop: compiling the pool").start()
 
 
 @cache

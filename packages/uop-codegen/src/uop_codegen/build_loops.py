@@ -30,8 +30,11 @@ def build_loops(kernel: UOp, _: PassContext) -> UOp:
             siblings.setdefault((node.closes, node.scopes), []).append(node)
     together = {node: group for group in siblings.values() for node in group}
 
-    # Siblings are built at once, so each waits for the sources of all.
-    needs = {n: [s for member in together.get(n, [n]) for s in member.src] for n in nodes}
+    # Siblings are built at once: the first waits for the sources of all, and the others for it.
+    needs = {node: node.src for node in nodes}
+    for first, *others in siblings.values():
+        needs[first] = tuple(source for member in (first, *others) for source in member.src)
+        needs.update(dict.fromkeys(others, (first,)))
     built: dict[UOp, UOp] = {}
     for node in graphlib.TopologicalSorter(needs).static_order():
         if node in built:

@@ -186,9 +186,9 @@ def options(**changes: Unpack[Changes]) -> Iterator[Options]:
     from uop.plugins.registry import check_names  # noqa: PLC0415
 
     chosen = _interned(replace(current_options(), **_normalized(changes)))
-    check_names(chosen, changes.keys())
     token = _active.set(chosen)
     try:
+        check_names(chosen, changes.keys())  # A device that this opens sees the new options.
         yield chosen
     finally:
         _active.reset(token)

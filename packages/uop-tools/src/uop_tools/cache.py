@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> int:
             f"the cache in {named or 'the default folder'} is not in use: it cannot be made, or "
             "another user could write to it. Set UOP_CACHE_DIR to a folder of your own."
         )
-    folder, sizes = cache._folder, []
+    folder, sizes = cache.folder, []
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):  # Another process may be pruning.
             if path.is_file():

@@ -19,7 +19,7 @@ from uop_tools.commands import parser_for
 
 def main(arguments: list[str]) -> int:
     parser_for("info", "List the devices, the plugins and the passes.").parse_args(arguments)
-    plugins = registry._index().plugins
+    plugins = registry.plugins()
     print(f"uop {version('uop-core')}, Python {platform.python_version()}, {platform.machine()}")
     sections = {"Devices": _devices(plugins), "Plugins": _plugins(plugins), "Passes": _passes()}
     for heading, rows in sections.items():

@@ -9,10 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from uop.ir import AxisKind, Group, Ops, UOp
-from uop.ir.liveness import remove_unused
 from uop_codegen.loops import SCHEDULED
-from uop_codegen.optimize.scalars import Scalars
-from uop_codegen.optimize.sweep import sweep
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -26,6 +23,11 @@ def optimize(kernel: UOp, context: PassContext | None = None) -> UOp:
     """The same for every device, so it needs no `context`."""
     if kernel.tag == SCHEDULED or any(map(_is_scheduled, kernel.toposort())):
         return kernel
+    # A program of tensors alone never pays for these imports.
+    from uop.ir.liveness import remove_unused  # noqa: PLC0415
+    from uop_codegen.optimize.scalars import Scalars  # noqa: PLC0415
+    from uop_codegen.optimize.sweep import sweep  # noqa: PLC0415
+
     scalars = Scalars()
     for _ in range(MAX_ROUNDS):
         before, kernel = kernel, remove_unused(sweep(kernel, scalars))

@@ -10,7 +10,6 @@ import math
 import weakref
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Iterable
-from operator import attrgetter
 from typing import Any
 
 from uop import dtypes
@@ -24,7 +23,7 @@ from uop.ir.shapes import SHAPE_RULES
 _KEEP: Any = object()
 _NO_SCOPES: frozenset[UOp] = frozenset()
 _CLOSING = Group.LOOP | {Ops.REDUCE, Ops.STAGE, Ops.IF}
-_BOUNDS, _SCOPES = attrgetter("_bounds"), attrgetter("_scopes")
+_OPENING, _ELEMENTWISE = Group.SCOPE, Group.ELEMENTWISE
 _SINK, _CONST = Ops.SINK, Ops.CONST
 
 
@@ -82,8 +81,14 @@ class UOp(Operators):
         node.op, node.dtype, node.src, node.arg, node.tag = op, dtype, src, arg, tag
         node.origin = node.payload = node._bounds = node._scopes = node._below = None
         node.simplest = False
-        rule = SHAPE_RULES.get(op)
-        node.shape = rule(node) if rule else ()
+        node.shape = ()
+        if op in _ELEMENTWISE:  # It has the shape of any source that is not a scalar.
+            for source in src:
+                if source.shape:
+                    node.shape = source.shape
+                    break
+        elif op in SHAPE_RULES:
+            node.shape = SHAPE_RULES[op](node)
         entry = _Entry(node, _forget)
         entry.key = key
         # Another thread may have been first, or be about to forget an equal node that has died.
@@ -182,9 +187,14 @@ class UOp(Operators):
     def bounds(self) -> Bounds:
         """Inclusive limits of every element. A float may also be NaN."""
         if self._bounds is None:
-            is_ready = None not in map(_BOUNDS, self.src)
-            for node in (self,) if is_ready else self._sorted(lambda x: x._bounds is None):
-                node._bounds = derive_bounds(node)
+            stack = [self]
+            while stack:
+                node = stack[-1]
+                for source in node.src:
+                    if source._bounds is None:
+                        stack.append(source)
+                if stack[-1] is node and stack.pop()._bounds is None:
+                    node._bounds = derive_bounds(node)
         assert self._bounds is not None
         return self._bounds
 
@@ -192,9 +202,7 @@ class UOp(Operators):
     def scopes(self) -> frozenset[UOp]:
         """The ranges and scopes that this node depends on and does not close."""
         if self._scopes is None:
-            is_ready = None not in map(_SCOPES, self.src)
-            for node in (self,) if is_ready else self._sorted(lambda x: x._scopes is None):
-                node._scopes = node._derive_scopes()
+            self._derive_scopes()
         assert self._scopes is not None
         return self._scopes
 
@@ -210,16 +218,22 @@ class UOp(Operators):
             return self.src[3:]
         return self.src[1:3] if op is Ops.IF else self.src[:1]
 
-    def _derive_scopes(self) -> frozenset[UOp]:
-        scopes = _NO_SCOPES
-        for source in self.src:
-            more = source._scopes
-            if more and not more <= scopes:
-                scopes = scopes | more if scopes else more
-        if self.op in Group.SCOPE:
-            return scopes | {self}
-        closed = self.closes
-        return scopes.difference(closed) if closed else scopes
+    def _derive_scopes(self) -> None:
+        stack = [self]
+        while stack:
+            node, scopes = stack[-1], _NO_SCOPES
+            for source in node.src:
+                more = source._scopes
+                if more is None:
+                    stack.append(source)
+                elif more and not more <= scopes:
+                    scopes = scopes | more if scopes else more
+            if stack[-1] is node:
+                if node.op in _OPENING:
+                    scopes |= {node}
+                elif node.op in _CLOSING:
+                    scopes = scopes.difference(node.closes)
+                stack.pop()._scopes = scopes
 
     def toposort(self, enter: Callable[[UOp], bool] | None = None) -> list[UOp]:
         """Every node, after its sources. Nodes that fail `enter` are left out and not entered."""
@@ -241,8 +255,10 @@ class UOp(Operators):
                 if source not in seen:
                     seen.add(source)
                     if enter is None or enter(source):
-                        stack.append((source, iter(source.src)))
-                        break
+                        if source.src:
+                            stack.append((source, iter(source.src)))
+                            break
+                        order.append(source)
             else:
                 order.append(node)
                 stack.pop()

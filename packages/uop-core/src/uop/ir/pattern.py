@@ -154,11 +154,14 @@ class PatternMatcher:
     def __init__(self, rules: Iterable[Rule] = ()) -> None:
         self.rules: list[Rule] = []
         self._by_op: dict[Ops, list[Rule]] = {}
+        self._by_kind: dict[tuple[Ops, DType], list[Rule]] = {}
+        """The rules that suit each op and dtype that has been met."""
         for rule in rules:
             self._register(rule)
 
     def _register(self, rule: Rule) -> None:
         self.rules.append(rule)
+        self._by_kind.clear()
         for op in rule.pattern.ops or Ops:
             self._by_op.setdefault(op, []).append(rule)
 
@@ -181,8 +184,17 @@ class PatternMatcher:
 
     def match(self, node: UOp, ctx: Any = None) -> tuple[UOp, Rule] | None:
         """The first replacement that a rule gives for this node, and that rule."""
-        for rule in self._by_op.get(node.op, ()):
+        rules = self._by_kind.get((node.op, node.dtype))
+        for rule in self._rules_for(node.op, node.dtype) if rules is None else rules:
             new = rule.attempt(node, ctx)
             if new is not None and not (rule.spare and rule.spare(node)):
                 return new, rule
         return None
+
+    def _rules_for(self, op: Ops, dtype: DType) -> list[Rule]:
+        rules = self._by_kind[op, dtype] = [
+            rule
+            for rule in self._by_op.get(op, ())
+            if rule.pattern.dtypes is None or dtype.scalar in rule.pattern.dtypes
+        ]
+        return rules

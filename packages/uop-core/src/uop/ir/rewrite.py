@@ -23,20 +23,20 @@ def graph_rewrite(
     *,
     top_down: bool = False,
     done: dict[UOp, UOp] | None = None,
-    known: Callable[[UOp], UOp | None] | None = None,
+    remember: bool = False,
 ) -> UOp:
     """Apply rules until none matches.
 
     Bottom-up, a rule sees a node whose sources are already rewritten. Top-down, it also sees the
-    node before they are. `done` keeps results between calls with the same rules and context,
-    and `known` gives any that are kept elsewhere.
+    node before they are. `done` keeps results between calls with the same rules and context.
+    `remember` keeps them on the nodes instead, which have room for those of `simplify` alone.
     """
     done = {} if done is None else done
     # A node, the replacement whose result will be its own, and the rule that gave it, if one did.
     # Entries are in order: each is needed for the one before.
     waiting: dict[UOp, tuple[UOp, Rule | None]] = {}
     entered: set[UOp] = set()
-    limit = MAX_REWRITE_DEPTH
+    limit, result_of = MAX_REWRITE_DEPTH, done.__getitem__
     stack = [root]
     while stack:
         node = stack[-1]
@@ -47,32 +47,37 @@ def graph_rewrite(
             new, _ = waiting[node]
             if new not in done:
                 raise _endless(waiting, stack[stack.index(node) :])
-            done[node] = done[new]
+            done[stack.pop()] = done[new]
             del waiting[node]
             continue
         found = None
         if node not in entered:
-            if known is not None and (result := known(node)) is not None:
-                done[node] = result
+            if remember and node.simplest is not False:
+                done[stack.pop()] = node if node.simplest is True else node.simplest
                 continue
             entered.add(node)
-            found = rules.match(node, ctx) if top_down else None
-            if found is None:
-                stack.extend([source for source in reversed(node.src) if source not in done])
-                continue
+            if not top_down or (found := rules.match(node, ctx)) is None:
+                for source in node.src[::-1]:
+                    if remember and source.simplest is True:
+                        done[source] = source
+                    elif source not in done:
+                        stack.append(source)
+                if stack[-1] is not node:
+                    continue
         if found is None:
             try:
-                src = tuple([done[source] for source in node.src])
+                src = tuple(map(result_of, node.src))
             except KeyError:  # The replacement of a source contains this node.
                 raise _endless(waiting, stack[stack.index(node) :]) from None
             if src != node.src:
-                new = node.replace(src=src)
+                new = UOp(node.op, node.dtype, src, node.arg, node.tag)
+                new.origin = new.origin or node.origin
                 waiting[node] = new, None
                 stack.append(new)
                 continue
             found = rules.match(node, ctx)
         if found is None:
-            done[node] = node
+            done[stack.pop()] = node
             continue
         if len(waiting) > limit:
             # A deep graph may have a replacement waiting at each node, but not many times that.
@@ -85,6 +90,8 @@ def graph_rewrite(
         if OBSERVERS:
             _notify(rule.function, node, new)
         stack.append(new)
+    for node, result in done.items() if remember else ():
+        node.simplest = True if result is node else result  # A cycle would outlive its users.
     return done[root]
 
 

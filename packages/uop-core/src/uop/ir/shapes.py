@@ -1,4 +1,4 @@
-"""The shape of each tensor-level op.
+"""The shape of each tensor-level op that is not elementwise.
 
 Every size of a result is a size of a source or is stated as a source, never computed. So sizes
 that must be equal stay the same node when constants are replaced by variables.
@@ -30,13 +30,6 @@ def offsets_of(node: UOp) -> tuple[UOp, ...]:
     return node.src[1 : 1 + len(node.src) // 2]
 
 
-def _elementwise(node: UOp) -> Shape:
-    for source in node.src:
-        if source.shape:
-            return source.shape
-    return ()
-
-
 def _reduce(node: UOp) -> Shape:
     axes = node.arg.axes
     return tuple([size for axis, size in enumerate(node.src[0].shape) if axis not in axes])
@@ -52,7 +45,6 @@ _SAME_AS_FIRST = (
 )
 
 SHAPE_RULES: dict[Ops, Callable[[UOp], Shape]] = {
-    **dict.fromkeys(Group.ELEMENTWISE, _elementwise),
     **dict.fromkeys(_SAME_AS_FIRST, lambda node: node.src[0].shape),
     **dict.fromkeys((Ops.BUFFER, Ops.IOTA), lambda node: as_dims(node.src)),
     **dict.fromkeys((Ops.RESHAPE, Ops.EXPAND, Ops.WINDOW), lambda node: as_dims(node.src[1:])),

@@ -18,7 +18,14 @@ from uop import catalog
 from uop.errors import DeviceError, MissingPackageError, OptionError, PluginError
 from uop.plugins.hookspecs import HOOKS_VERSION
 from uop.plugins.index import Index
-from uop.plugins.loading import Failure, PluginWarning, check_version, load_installed, read_plugin
+from uop.plugins.loading import (
+    Failure,
+    Plugin,
+    PluginWarning,
+    check_version,
+    load_installed,
+    read_plugin,
+)
 from uop.settings import Options, current_options
 
 if TYPE_CHECKING:
@@ -210,6 +217,10 @@ def commands() -> Mapping[str, Callable[[list[str]], int]]:
 
 def worlds() -> list[WorldFactory]:
     return [owner.worlds[name] for name, owner in _index().worlds.items()]
+
+
+def plugins() -> tuple[Plugin, ...]:
+    return _index().plugins
 
 
 def failures() -> tuple[Failure, ...]:

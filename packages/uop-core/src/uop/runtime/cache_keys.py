@@ -10,6 +10,7 @@ from typing import Any
 from uop.ir.node import UOp
 from uop.ir.printers import to_table
 from uop.plugins import registry
+from uop.runtime.description import Description
 from uop.runtime.disk_cache import DiskCache, digest, open_cache
 from uop.settings import Options
 
@@ -30,8 +31,13 @@ def disk_cache_for(options: Options) -> DiskCache | None:
 def disk_key(kind: str, nodes: Sequence[UOp], devices: Iterable[str], options: Options) -> str:
     """A structural hash that is the same in every process. `devices` has one name for each node."""
     names = list(devices)
-    machines = [_stable(registry.get_device(n).describe(options)) for n in dict.fromkeys(names)]
+    machines = [_digest_of(registry.get_device(n).describe(options)) for n in dict.fromkeys(names)]
     return digest(kind, to_table(nodes), names, machines, repr(options), registry.fingerprint())
+
+
+@lru_cache(maxsize=64)
+def _digest_of(description: Description) -> str:
+    return digest(_stable(description))
 
 
 def _stable(part: Any) -> Any:

@@ -7,7 +7,7 @@ contiguous `uint8` arrays, and may be reused as soon as the call returns.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from uop.errors import DeviceError
@@ -213,6 +213,11 @@ class Device(ABC):
     @abstractmethod
     def compile(self, kernel: UOp, options: Options) -> Binary:
         """Compile a `SINK` with a `Signature`, at the description's level or a lower one."""
+
+    def begin_compile(self, kernel: UOp, options: Options) -> Callable[[], Binary]:
+        """`compile`, which may go on in another thread until the result is called for."""
+        binary = self.compile(kernel, options)
+        return lambda: binary
 
     @abstractmethod
     def load(self, binary: Binary) -> Any:

@@ -50,10 +50,10 @@ def open_cache(cache_dir: str | None) -> DiskCache | None:
 
 class DiskCache:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def load(self, key: str) -> tuple[Any, list[bytes]] | None:
-        path = self._folder / key
+        path = self.folder / key
         try:
             data = path.read_bytes()
         except OSError:
@@ -74,23 +74,23 @@ class DiskCache:
     def store(self, key: str, value: Any, blobs: Sequence[bytes]) -> None:
         body = b"".join([json.dumps([value, [*map(len, blobs)]]).encode(), b"\n", *blobs])
         with contextlib.suppress(OSError):
-            handle, temporary = tempfile.mkstemp(dir=self._folder, prefix="partial-")
+            handle, temporary = tempfile.mkstemp(dir=self.folder, prefix="partial-")
             try:
                 with os.fdopen(handle, "wb") as file:
                     file.write(_checksum(key, body) + body)
-                os.replace(temporary, self._folder / key)
+                os.replace(temporary, self.folder / key)
             except BaseException:
                 os.unlink(temporary)
                 raise
         # Listing the folder is slow, so it is done at the first write and then now and again.
-        _written[self._folder] = _written.get(self._folder, MAX_BYTES) + len(body)
-        if _written[self._folder] > MAX_BYTES // 8:
-            _written[self._folder] = 0
+        _written[self.folder] = _written.get(self.folder, MAX_BYTES) + len(body)
+        if _written[self.folder] > MAX_BYTES // 8:
+            _written[self.folder] = 0
             self._prune(MAX_BYTES - MAX_BYTES // 4)
 
     def _prune(self, limit: int) -> None:
         files = []
-        with contextlib.suppress(OSError), os.scandir(self._folder) as entries:
+        with contextlib.suppress(OSError), os.scandir(self.folder) as entries:
             for entry in entries:
                 with contextlib.suppress(OSError):
                     status = entry.stat()

@@ -18,18 +18,18 @@ from uop.ir.args import Stage
 from uop.ir.node import UOp, as_node
 from uop.ir.ops import Ops
 from uop.ir.rewrite import substitute
-from uop.ir.spec import stage_of, verify
+from uop.ir.spec import verify
 from uop.ir.tensors import unshaped
 from uop.plugins import registry
 from uop.plugins.passes import PassContext
 from uop.runtime.description import Description
-from uop.runtime.device import MESH_JOINER, Device
+from uop.runtime.device import MESH_JOINER
 from uop.runtime.disk_cache import DiskCache
 from uop.runtime.host_scalars import HOST, with_host_scalars
-from uop.runtime.kernels import kernel_for
-from uop.runtime.lowering import after_pass, run_passes
-from uop.runtime.plan import Allocate, Copy, Kernel, Launch, Plan, Read, Run, Step
-from uop.runtime.schedule import KernelCall, Request
+from uop.runtime.kernels import kernels_for
+from uop.runtime.lowering import run_passes
+from uop.runtime.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
+from uop.runtime.schedule import Request
 from uop.settings import Options
 
 Placed = tuple[UOp, str]
@@ -43,21 +43,6 @@ def require_dtypes(needed: Iterable[DType], device: str, description: Descriptio
         if dtype not in description.dtypes and dtype in dtypes.TENSOR_DTYPES:
             names = ", ".join(d.name for d in dtypes.TENSOR_DTYPES if d in description.dtypes)
             raise DTypeError(f"device {device!r} has no {dtype}. Cast to one of: {names}.")
-
-
-def kernels_for(
-    calls: Iterable[KernelCall],
-    device: Device,
-    context: PassContext,
-    disk: DiskCache | None,
-    variables: Mapping[str, Scalar],
-) -> dict[UOp, Kernel]:
-    kernels = {}
-    for call in calls:
-        if call.kernel not in kernels:
-            after_pass("schedule", stage_of(call.kernel), call.kernel, context.options)
-            kernels[call.kernel] = kernel_for(call, device, context, disk, variables)
-    return kernels
 
 
 class Planner:

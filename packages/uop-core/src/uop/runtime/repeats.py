@@ -95,6 +95,7 @@ class Repeat:
         self.is_possible = (
             len(set(program.slots)) == len(program.slots)
             and len(self._updates) == len(overwritten)
+            and all(slot >= len(self._inputs) for slot, _ in self._makers)
             and [targets[number] for number in self._updates] == self._updated
             and [results[n] for n in self._updates] == [arguments[n] for n in self._updated]
         )

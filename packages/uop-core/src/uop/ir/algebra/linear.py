@@ -13,6 +13,7 @@ from uop.ir.ops import Ops
 from uop.ir.pattern import PatternMatcher, UPat
 
 rules = PatternMatcher()
+_CONST, _MUL, _RANGE = Ops.CONST, Ops.MUL, Ops.RANGE
 _collected: WeakSet[UOp] = WeakSet()
 """Sums that `collect_terms` has built, and their leading parts, which it would only build again."""
 
@@ -42,10 +43,20 @@ def linear_form(u: UOp) -> LinearForm:
     return LinearForm(terms, polynomial.constant)
 
 
+def _is_scaled_atom(u: UOp) -> bool:
+    """`i * 4` is the commonest index, and is canonical as it stands."""
+    atom, factor = u.src[0], u.src[-1]
+    if u.op is not _MUL or factor.op is not _CONST or factor.arg in (0, 1):
+        return False
+    if atom.op is not _RANGE or factor.tag is not None or factor.dtype is not u.dtype:
+        return False
+    return atom.src[0].op is not _CONST or bool(atom.src[0].arg != 1)
+
+
 @rules.add(UPat((Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG), dtypes.index, name="u"))
 def collect_terms(u: UOp) -> UOp:
     """`(i * a + j) * n - j  ->  n * i * a - j + n * j`, with like terms collected and in order."""
-    if u in _collected:
+    if _is_scaled_atom(u) or u in _collected:
         return u
     part = total = Polynomial.of(u).node(u.dtype)
     while total is not u and part.op is Ops.ADD and part.tag is None:

@@ -24,7 +24,8 @@ MAX_STEPS = 512
 
 _LOWEST, _HIGHEST = dtypes.index.min, dtypes.index.max
 _CONST, _ADD, _SUB, _MUL, _NEG = Ops.CONST, Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG
-_READ = frozenset({_CONST, _ADD, _SUB, _MUL, _NEG, Ops.RANGE})
+_RANGE = Ops.RANGE
+_READ = frozenset({_CONST, _ADD, _SUB, _MUL, _NEG, _RANGE})
 
 
 def fits(*values: int) -> bool:
@@ -54,7 +55,7 @@ def product_node(monomial: Monomial) -> UOp:
 
 
 def _term_rank(term: tuple[Monomial, int]) -> list[object]:
-    return [rank(atom) for atom in reversed(term[0])]
+    return list(map(rank, term[0][::-1]))
 
 
 class Polynomial:
@@ -87,37 +88,46 @@ class Polynomial:
             return Polynomial.atom(root)
         if root.op is _CONST and root.tag is None:
             return Polynomial.number(root.arg)
-        found: list[tuple[Monomial, int]] = []
-        # Each entry is a coefficient, times atoms, times nodes that are still to be read.
-        products: list[tuple[int, Monomial, tuple[UOp, ...]]] = [(1, (), (root,))]
-        steps = 0
+        terms: dict[Monomial, int] = {}
+        # Each entry is a coefficient, times atoms, times a node and then others still to be read.
+        products: list[tuple[int, Monomial, UOp, tuple[UOp, ...]]] = [(1, (), root, ())]
+        steps = found = 0
         while products:
-            coefficient, atoms, unread = products.pop()
-            while unread:
-                steps += 1
-                if steps > MAX_STEPS:
-                    return Polynomial.atom(root)
-                node, unread = unread[-1], unread[:-1]
+            coefficient, atoms, node, unread = products.pop()
+            while (steps := steps + 1) <= MAX_STEPS:
                 op = node.op if node.tag is None else None
+                if op is _ADD or op is _SUB:
+                    products.append((coefficient, atoms, node.src[0], unread))
+                    node, coefficient = node.src[1], coefficient if op is _ADD else -coefficient
+                    continue
+                if op is _MUL:
+                    other, node = node.src
+                    if node.op is _CONST and node.tag is None:
+                        node, coefficient, steps = other, coefficient * node.arg, steps + 1
+                    else:
+                        unread += (other,)
+                    continue
+                if op is _NEG:
+                    node, coefficient = node.src[0], -coefficient
+                    continue
                 if op is _CONST:
                     coefficient *= node.arg
-                elif op is _MUL:
-                    unread += node.src
-                elif op is _ADD or op is _SUB:
-                    products.append((coefficient, atoms, (*unread, node.src[0])))
-                    unread += node.src[1:]
-                    coefficient = coefficient if op is _ADD else -coefficient
-                elif op is _NEG:
-                    coefficient, unread = -coefficient, unread + node.src
-                elif op is Ops.RANGE and node.src[0].op is _CONST and node.src[0].arg == 1:
+                elif op is _RANGE and node.src[0].arg == 1 and node.src[0].op is _CONST:
                     coefficient = 0
                 else:
                     atoms += (node,)
-            if len(found) == MAX_TERMS or len(atoms) > MAX_DEGREE:
+                if not unread:
+                    break
+                node, unread = unread[-1], unread[:-1]
+            found += 1
+            if steps > MAX_STEPS or found > MAX_TERMS or len(atoms) > MAX_DEGREE:
                 return Polynomial.atom(root)
-            found.append((_times(atoms[:1], atoms[:0:-1]) if atoms[1:] else atoms, coefficient))
-        polynomial = Polynomial.total(found)
-        return polynomial if polynomial.is_representable else Polynomial.atom(root)
+            if len(atoms) > 1:
+                atoms = _times(atoms[:1], atoms[:0:-1])
+            terms[atoms] = terms.get(atoms, 0) + coefficient
+        if 0 in terms.values():
+            terms = {monomial: total for monomial, total in terms.items() if total}
+        return Polynomial(terms) if fits(0, *terms.values()) else Polynomial.atom(root)
 
     def __iter__(self) -> Iterator[tuple[Monomial, int]]:
         return iter(self.terms.items())
@@ -187,14 +197,14 @@ class Polynomial:
 
     def ordered(self) -> list[tuple[Monomial, int]]:
         """The terms but for the constant, in canonical order."""
-        terms = [term for term in self if term[0]]
+        terms = [term for term in self.terms.items() if term[0]]
         return sorted(terms, key=_term_rank) if len(terms) > 1 else terms
 
     def node(self, dtype: DType) -> UOp:
         """The canonical expression, `(a * j + b * k) + constant`, with no factor of 1."""
         total: UOp | None = None
         for monomial, coefficient in self.ordered():
-            term = product_node(monomial)
+            term = product_node(monomial) if len(monomial) > 1 else monomial[0]
             if coefficient != 1:
                 term = UOp(_MUL, dtype, (term, UOp.const(coefficient, dtype)))
             total = term if total is None else UOp(_ADD, dtype, (total, term))

@@ -38,11 +38,6 @@ _TOPICS = (constants, conversions, bits, booleans, comparisons, linear, division
 RULES = sum((topic.rules for topic in _TOPICS), PatternMatcher()).sparing(has_fixed_form)
 
 
-def _known(node: UOp) -> UOp | None:
-    simplest = node.simplest
-    return None if simplest is False else node if simplest is True else simplest
-
-
 def simplify(u: UOp, given: dict[UOp, UOp] | None = None) -> UOp:
     """A kernel, a part of one, or a 0-d expression, in canonical form.
 
@@ -50,10 +45,4 @@ def simplify(u: UOp, given: dict[UOp, UOp] | None = None) -> UOp:
     that already is. Each node remembers its result, so only what is new is visited. `given`
     dictates the results of some nodes instead, and is filled with those of the others.
     """
-    if given is not None:
-        return graph_rewrite(u, RULES, done=given)
-    done: dict[UOp, UOp] = {}
-    result = graph_rewrite(u, RULES, done=done, known=_known)
-    for node, simplest in done.items():
-        node.simplest = True if simplest is node else simplest  # A cycle would outlive its users.
-    return result
+    return graph_rewrite(u, RULES, done=given, remember=given is None)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from uop import dtypes
 from uop.ir.algebra.division import is_safe, is_tangled, quotient, remainder
 from uop.ir.algebra.facts import Facts
-from uop.ir.algebra.polynomial import Monomial, Polynomial, without
+from uop.ir.algebra.polynomial import MAX_STEPS, Monomial, Polynomial, without
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.pattern import PatternMatcher, UPat
@@ -19,6 +19,7 @@ from uop.ir.pattern import PatternMatcher, UPat
 rules = PatternMatcher()
 
 _DIVISIONS = (Ops.FLOORDIV, Ops.MOD)
+_MOD, _RING = Ops.MOD, frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG})
 
 
 class Division(NamedTuple):
@@ -96,9 +97,22 @@ def _joined(total: Polynomial, facts: Facts) -> Iterator[Polynomial | None]:
         yield from (_join_digits(total, a, b, facts) for a in remainders for b in remainders)
 
 
+def _may_have_a_remainder(u: UOp) -> bool:
+    """Few sums have one, and this takes a fraction of the time that reading them would."""
+    unread = [u]
+    for node in unread:
+        if node.op is _MOD:
+            return True
+        if node.op in _RING and len(unread) < 4 * MAX_STEPS:
+            unread += node.src
+    return False
+
+
 @rules.add(UPat(Ops.ADD, dtypes.index, name="u"))
 def join_divisions(u: UOp) -> UOp | None:
     """The first of the identities above that applies to any terms of a sum."""
+    if not _may_have_a_remainder(u):
+        return None
     total = Polynomial.of(u)
     if sum(_divides(monomial) for monomial in total.terms) < 2 or is_tangled(u):
         return None
