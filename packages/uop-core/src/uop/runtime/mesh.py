@@ -22,7 +22,7 @@ from uop.runtime.buffers import duplicate
 from uop.runtime.description import Description
 from uop.runtime.device import ALIGNMENT, MESH_JOINER, Binary, Device, Event, Memory, Queue
 from uop.runtime.profile import record_transfer
-from uop.runtime.transport import Transport
+from uop.runtime.transport import InProcess, Transport
 from uop.settings import Options
 
 __all__ = ["Mesh", "Shards", "Split", "mesh_of"]
@@ -208,7 +208,7 @@ def _transport_for(names: tuple[str, ...]) -> Transport:
     for factory in registry.transports():
         if (transport := factory(names)) is not None:
             return transport
-    return Transport(dict(enumerate(map(registry.get_device, names))))
+    return InProcess(dict(enumerate(map(registry.get_device, names))))
 
 
 def _refuse_kernels(mesh: Mesh) -> NoReturn:

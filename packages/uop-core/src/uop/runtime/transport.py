@@ -8,6 +8,7 @@ else touches its memory in between. Each `Memory` has the exact size of its data
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from uop.ir.ops import Ops
 from uop.runtime.device import Device, Event, Memory
 
 __all__ = ["Message", "Transport", "TransportFactory"]
+
+_WORTH_THREADS = 1 << 20
 
 
 class Message(NamedTuple):
@@ -34,7 +37,7 @@ class _Delivered(Event):
 
 
 class Transport:
-    """Copies between the devices of this process. A plugin overrides it to reach other processes.
+    """By itself it copies within this process. A plugin overrides it to reach other processes.
 
     A collective may be started while kernels that write its sources are still queued, so one that
     reads memory by itself first calls `queue.record().wait()`.
@@ -42,6 +45,9 @@ class Transport:
 
     bucket_bytes = 4 << 20
     """All-reduces that are ready at about the same time start together, until they have as many."""
+
+    overlaps = True
+    """Collectives go on while kernels run, so they are started early and awaited late."""
 
     def __init__(self, local: Mapping[int, Device]) -> None:
         self.local = local
@@ -94,6 +100,24 @@ class Transport:
         for source, target, sent, received in messages:
             assert sent is not None and received is not None
             move(self.local[source], sent, self.local[target], received)
+        return _Delivered()
+
+
+class InProcess(Transport):
+    """Its copies are done when they start, so it gains nothing from many small buckets."""
+
+    bucket_bytes = 64 << 20
+    overlaps = False
+
+    def exchange(self, messages: Sequence[Message]) -> Event:
+        """Each member fetches a large delivery on a thread of its own."""
+        if sum(message.sent.nbytes for message in messages if message.sent) < _WORTH_THREADS:
+            return super().exchange(messages)
+        from uop.runtime.workers import run_together  # noqa: PLC0415
+
+        targets = dict.fromkeys(message.target for message in messages)
+        deliveries = [[x for x in messages if x.target == target] for target in targets]
+        run_together([partial(Transport.exchange, self, delivery) for delivery in deliveries])
         return _Delivered()
 
 

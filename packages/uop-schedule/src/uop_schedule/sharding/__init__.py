@@ -6,6 +6,6 @@
 | `partition` | finds the layouts in which each value is wanted, and builds the parts |
 | `rules`, `indexed`, `positions` | how one op's parts come from parts of its sources |
 | `collectives` | the nodes that change a layout |
-| `chain` | puts collectives in one order, and gives each member calls that start and await them |
+| `chain`, `overlap` | one order of collectives, as calls that start and await them |
 | `compiling`, `running` | schedules each member as any other graph; runs them together |
 """

@@ -142,12 +142,21 @@ class Member:
             (node := c.received[member]): tensors.reshape(buffer, node.shape)
             for c, buffer in self._arrivals.items()
         }
+        self.rooms = {
+            buffer.arg.number: _bytes(buffer)
+            for c, buffer in self._arrivals.items()
+            if c.node.op is not Ops.ALL_REDUCE
+        }
+        """The bytes of each slot that data arrives in. Nothing need fill it first."""
+        self.first_free_slot = next(slots)
         sent = [collective.sent[member] for collective in self._senders]
         self.graph = substitute(UOp.sink(*outputs, *sent), stand_ins)
         self.ends: dict[Bucket, list[End]] = {}
 
     def chained(self, graph: UOp) -> UOp:
-        """What passes made of `self.graph`, as the token and then the outputs."""
+        """What passes made of `self.graph`, as the token, if there is a link, and the outputs."""
+        if not self._links:
+            return graph
         sent = dict(zip(self._senders, graph.src[self._outputs :], strict=True))
         done: dict[UOp, UOp] = {}
         given: dict[Bucket, tuple[list[UOp], list[int]]] = {}
@@ -180,21 +189,16 @@ class Member:
                 arguments.append(_with(sent[collective], done))
             if (arrival := self._arrivals.get(collective)) is not None:
                 if collective.node.op is not Ops.ALL_REDUCE:
-                    arguments.append(_blank(arrival))
+                    arguments.append(arrival)
                 writes.append(target := len(arguments) - 1)
             ends.append(End(collective, source, target))
         return arguments, writes
 
 
-def is_link(kernel: UOp) -> bool:
-    """Whether a scheduled call is one of the chain's. No other kernel is named by a number."""
-    return not kernel.src and kernel.arg.name.isdigit()
-
-
-def _blank(arrival: UOp) -> UOp:
-    """Memory of its own, which lives only from the start of the bucket."""
-    zeros = tensors.zeros_like(arrival)
-    return zeros.replace(tag=arrival.arg.number) if zeros.op is Ops.EXPAND else zeros
+def link_of(kernel: UOp) -> int | None:
+    """The place in the chain of a scheduled call. No other kernel is named by a number."""
+    name: str = kernel.arg.name
+    return int(name) if name.isdigit() and not kernel.src else None
 
 
 def _with(root: UOp, done: dict[UOp, UOp]) -> UOp:

@@ -19,12 +19,13 @@ from uop.runtime.device import Device
 from uop.runtime.kernels import load_kernel
 from uop.runtime.lowering import run_passes
 from uop.runtime.mesh import Mesh, Split
-from uop.runtime.plan import Allocate, Launch, Run
+from uop.runtime.plan import Allocate, Kernel, Launch, Run
 from uop.runtime.planner import kernels_for, require_dtypes
 from uop.runtime.schedule import Request, Schedule
 from uop.settings import Options
-from uop_schedule.sharding.chain import Bucket, End, Link, Member, chain_of, is_link
+from uop_schedule.sharding.chain import Bucket, End, Link, Member, chain_of, link_of
 from uop_schedule.sharding.layouts import SymbolicError
+from uop_schedule.sharding.overlap import sharing_arrivals, spread
 from uop_schedule.sharding.partition import Feed, Output, Partition
 
 _WORTH_A_THREAD = 1 << 18
@@ -75,31 +76,26 @@ def compile_for(
     parts = [part for output in partition.outputs for part in output.parts]
     links = chain_of(parts, mesh.transport.bucket_bytes)
     token = problem.first_free_slot + len(partition.feeds)
-    schedules: dict[object, Schedule] = {}
+    schedules: dict[tuple[UOp, Device], Schedule] = {}
     members = {}
     for number, device in mesh.transport.local.items():
         outputs = [output.parts[number] for output in partition.outputs]
-        member = Member(number, outputs, links, mesh.name, token)
-        base = device.base or device
+        member, base = Member(number, outputs, links, mesh.name, token), device.base or device
         context = PassContext(base.describe(options), code_options(options))
         require_dtypes({x.dtype for x in member.graph.toposort()}, device.name, context.device)
         if options.verify:
             verify(member.graph, Stage.TENSOR)
         graph = member.chained(run_passes(Stage.TENSOR, member.graph, context))
         if (graph, base) not in schedules:
-            request = Request(graph, problem.writable | {token}, token + 1)
+            writable = problem.writable | {token, *member.rooms}
+            request = Request(graph, writable, member.first_free_slot)
             schedules[graph, base] = registry.get_scheduler(options.scheduler)(request, context)
         schedule = schedules[graph, base]
-        real = [call for call in schedule.calls if not is_link(call.kernel)]
+        if mesh.transport.overlaps:
+            schedule = schedule._replace(calls=tuple(spread(schedule.calls, links)))
+        real = [call for call in schedule.calls if link_of(call.kernel) is None]
         kernels = kernels_for(real, base, context, disk_cache_for(options), variables)
-        stretches: list[list[Launch]] = [[]]
-        for call in schedule.calls:
-            if is_link(call.kernel):
-                stretches.append([])
-            else:
-                kernel = load_kernel(device, kernels[call.kernel].binary)
-                stretches[-1].append(Launch(kernel, *call[1:]))
-        members[number] = _member_plan(device, schedule, stretches, member, token)
+        members[number] = _member_plan(device, schedule, kernels, member, token)
     together = zip(*[member.stretches for member in members.values()], strict=True)
     started = [c for link in links if link.is_start for c in link.bucket.collectives]
     return MeshPlan(
@@ -114,17 +110,31 @@ def compile_for(
 
 
 def _member_plan(
-    device: Device, schedule: Schedule, stretches: list[list[Launch]], member: Member, token: int
+    device: Device, schedule: Schedule, kernels: Mapping[UOp, Kernel], member: Member, token: int
 ) -> MemberPlan:
-    outputs = schedule.outputs[1:]
-    kept = {slot: size for slot, size in schedule.new_slots.items() if slot in outputs}
-    temporary = {slot: size for slot, size in schedule.new_slots.items() if slot not in kept}
+    outputs = schedule.outputs[bool(member.ends) :]  # With any link, the token comes first.
+    passing = {slot: size for slot, size in member.rooms.items() if slot not in outputs}
+    calls = sharing_arrivals(schedule.calls, passing)
+    stretches: list[list[Launch]] = [[]]
+    for call in calls:
+        if link_of(call.kernel) is None:
+            kernel = load_kernel(device, kernels[call.kernel].binary)
+            stretches[-1].append(Launch(kernel, *call[1:]))
+        else:
+            stretches.append([])
+    used = {slot for call in calls for slot in call.buffers}
+    rooms = {slot: UOp.const(n) for slot, n in {token: 1, **member.rooms}.items() if slot in used}
+    sizes = {**rooms, **schedule.new_slots}
     return MemberPlan(
         device,
-        max([token, *schedule.new_slots]) + 1,
-        Allocate(device, kept, {token: UOp.const(1), **temporary}),
+        max([member.first_free_slot, *sizes]) + 1,
+        Allocate(
+            device,
+            {slot: size for slot, size in sizes.items() if slot in outputs},
+            {slot: size for slot, size in sizes.items() if slot not in outputs},
+        ),
         [Run(device, launches) if launches else None for launches in stretches],
-        [call.buffers for call in schedule.calls if is_link(call.kernel)],
+        [call.buffers for call in calls if link_of(call.kernel) is not None],
         member.ends,
         outputs,
     )

@@ -24,11 +24,11 @@ from uop.runtime.memory_cache import MemoryCache
 from uop.runtime.mesh import Mesh, Shards, Split
 from uop.runtime.plan import Frame
 from uop.runtime.profile import ACTIVE, record_transfer
+from uop.runtime.workers import run_together
 from uop.settings import Options
 from uop_schedule.sharding.compiling import MeshPlan, Problem, compile_for
 from uop_schedule.sharding.partition import Feed
 from uop_schedule.sharding.starting import InFlight, start
-from uop_schedule.sharding.workers import run_together
 
 
 class Runner:

@@ -1,0 +1,159 @@
+"""Random programs with random placements, devices side by side, and the transport's protocol."""
+
+import threading
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import uop
+from support.sharding import numbers, split
+from uop.ir import Ops
+from uop.plugins import hookimpl, registry
+from uop.runtime.transport import Transport
+from uop_conformance.random_placements import check_sharded
+from uop_llvm.queue import CpuQueue
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_program_agrees_with_one_device_on_the_interpreter(seed):
+    check_sharded(seed, [f"interp:{n}" for n in range(2 + seed % 3)], statements=16)
+
+
+@pytest.mark.parametrize("seed", range(100, 104))
+def test_a_random_program_agrees_with_one_device_on_cpu(seed):
+    with uop.options(device="cpu"):
+        check_sharded(seed, [f"cpu:{n}" for n in range(2 + seed % 2)])
+
+
+def test_equal_shards_share_their_kernels():
+    with uop.options(device="cpu"):
+        x = split(numbers(12, 37), ["cpu:0", "cpu:1", "cpu:2"], 0)
+        with uop.profile() as profile:
+            (uop.tanh(x) * 1.375).sum(axis=1).realize()
+    assert len(profile.compiles) == 1
+    assert [launch.device for launch in profile.launches] == ["cpu", "cpu:1", "cpu:2"]
+
+
+def test_devices_run_at_the_same_time_and_divide_the_threads(monkeypatch):
+    array, both, threads = numbers(512, 512), threading.Barrier(2), []
+    submit = CpuQueue.submit
+
+    def meeting(queue, batch, buffers, scalars, options, times):
+        both.wait(timeout=30)
+        threads.append(options.threads)
+        submit(queue, batch, buffers, scalars, options, times)
+
+    with uop.options(device="cpu", threads=4):
+        x = split(array, ["cpu:0", "cpu:1"], 0)
+        monkeypatch.setattr(CpuQueue, "submit", meeting)
+        np.testing.assert_array_equal((x * x).numpy(), array * array)
+    assert threads == [2, 2]
+
+
+def test_an_error_on_another_device_reaches_the_caller_and_loses_nothing(monkeypatch):
+    def exhausted(*arguments):
+        raise MemoryError("no room on cpu:1")
+
+    array = numbers(512, 512)
+    with uop.options(device="cpu"):
+        y = split(array, ["cpu:0", "cpu:1"], 0) ** 2
+        with monkeypatch.context() as patch:
+            patch.setattr(registry.get_device("cpu:1").queue, "submit", exhausted)
+            with pytest.raises(MemoryError, match="no room"):
+                y.realize()
+        np.testing.assert_array_equal(y.numpy(), array**2)
+
+
+class Deferred(Transport):
+    """Has sums of its own, and moves nothing before it is waited for, as a network may."""
+
+    bucket_bytes = 100
+
+    def __init__(self, members):
+        super().__init__(dict.fromkeys(range(members), registry.get_device("interp")))
+        self.log = []
+
+    def later(self, name, work):
+        self.log.append(f"start {name}")
+        log = self.log
+
+        class Pending:
+            def wait(self):
+                log.append(f"wait {name}")
+                work()
+
+        return Pending()
+
+    def agree(self, summary):
+        self.summary = summary
+
+    def reduces(self, op, dtype):
+        return op is Ops.ADD and not dtype.is_half
+
+    def all_reduce(self, op, dtype, buckets):
+        def work():
+            for alike in zip(*buckets.values(), strict=True):
+                arrays = [memory.host_array().view(dtype.numpy) for memory in alike]
+                total = sum(arrays)
+                for array in arrays:
+                    array[:] = total
+
+        return self.later([memory.nbytes for memory in buckets[0]], work)
+
+    def reduce_scatter(self, op, dtype, counts, sources, targets):
+        def work():
+            total = sum(memory.host_array().view(dtype.numpy) for memory in sources.values())
+            for member, part in enumerate(np.split(total, np.cumsum(counts)[:-1])):
+                targets[member].host_array().view(dtype.numpy)[:] = part
+
+        return self.later("scatter", work)
+
+    def exchange(self, messages):
+        return self.later("exchange", lambda: Transport.exchange(self, messages))
+
+
+@pytest.fixture(scope="module")
+def network():
+    class Plugin:
+        @hookimpl
+        def uop_transports(self):
+            return {"test": lambda names: Deferred(len(names)) if names[0] == "far" else None}
+
+    with registry.plugged(Plugin()):
+        yield ["far:0", "far:1", "far:2"]
+
+
+@pytest.mark.parametrize("seed", range(200, 212))
+def test_a_random_program_is_right_when_collectives_finish_late(network, seed):
+    check_sharded(seed, network, statements=16)
+
+
+def test_a_transports_own_reduce_scatter_is_used(network):
+    array = numbers(6, 4)
+    x = split(array, network, 0)
+    np.testing.assert_array_equal((x.T @ x).shard(axis=1).numpy(), array.T @ array)
+    assert registry.get_device(x.device).transport.log[-2:] == ["start scatter", "wait scatter"]
+
+
+def test_gradients_are_summed_in_buckets_while_the_backward_pass_goes_on(network, monkeypatch):
+    sizes = [3, 5, 7, 2, 4]
+    weights = [split(numbers(a, b), network, None) for a, b in pairwise(sizes)]
+    x = split(numbers(6, 3), network, 0)
+
+    def loss(weights):
+        y = x
+        for weight in weights:
+            y = uop.tanh(y @ weight)
+        return y.sum()
+
+    transport, queue = registry.get_device(x.device).transport, registry.get_device("interp").queue
+    submit, log = queue.submit, transport.log
+    monkeypatch.setattr(queue, "submit", lambda *a: log.append("run") or submit(*a))
+    log.clear()
+    uop.realize(*uop.grad(loss)(weights))
+    events = [event for event, after in zip(log, [*log[1:], None], strict=True) if event != after]
+    first, second = [4, 32, 56, 140], [60]  # The loss, and the layers from the last.
+    starts = ["run", f"start {first}", "run", f"start {second}"]
+    assert events[:6] == [*starts, f"wait {first}", f"wait {second}"]
+    assert "float32 (6, 3) split on axis 0" in transport.summary
