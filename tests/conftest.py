@@ -10,7 +10,8 @@ import zlib
 import pytest
 
 import uop
-from uop.runtime import faults
+from uop.runtime import faults, programs
+from uop.runtime.memory_cache import MemoryCache
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -37,6 +38,12 @@ def _exact_or_general_kernels(request, monkeypatch):
     """Most tests call a kernel with one set of sizes. Half get the code that serves all sizes."""
     if zlib.crc32(request.node.name.encode()) % 2:
         monkeypatch.setattr("uop_kernel.host.launcher.EXACT_VARIANTS", 0)
+
+
+@pytest.fixture
+def exact_sizes(monkeypatch):
+    """Forgets the shapes that earlier tests gave a graph, so that the next ones are compiled in."""
+    monkeypatch.setattr(programs, "_families", MemoryCache(1024))
 
 
 @pytest.fixture(params=["cpu", "interp"])

@@ -167,3 +167,26 @@ def test_a_reduction_that_reads_another_does_not_repeat_it_in_each_block(shape):
     np.testing.assert_allclose(variance.numpy(), array.var(axis=0, dtype=np.float64), rtol=1e-4)
     np.testing.assert_allclose(mean.numpy(), array.mean(axis=0, dtype=np.float64), atol=1e-4)
     assert len(profile.launches) == 1
+
+
+def test_tiles_that_a_mask_discards_are_skipped_and_change_nothing(exact_sizes):
+    a, b = whole_numbers(100, 64), whole_numbers(64, 100, seed=1)
+    b[:, -1] = np.inf
+    with uop.profile() as profile:
+        lower = uop.tril(uop.asarray(a) @ uop.asarray(b), k=-1).numpy()
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(lower, np.tril(a @ b, -1))
+    with uop.options(disabled_passes=["skip_discarded_loops"]), uop.profile() as plain:
+        uop.tril(uop.asarray(a) @ uop.asarray(b), k=-1).realize()
+    assert profile.launches[-1].source.count("br i1") > plain.launches[-1].source.count("br i1")
+
+
+def test_a_scatter_of_rows_adds_them_in_order_and_as_vectors(exact_sizes):
+    generator = np.random.default_rng(0)
+    rows, values = generator.integers(0, 9, 500), generator.standard_normal((500, 300), np.float32)
+    expected = np.zeros((9, 300), np.float32)
+    np.add.at(expected, rows, values)
+    gradient = uop.grad(lambda table: (table[uop.asarray(rows)] * uop.asarray(values)).sum())
+    with uop.profile() as profile:
+        np.testing.assert_array_equal(gradient(uop.zeros((9, 300))).numpy(), expected)
+    assert any("fadd <" in launch.source for launch in profile.launches)

@@ -81,6 +81,7 @@ _INSTRUCTIONS: dict[Ops, Callable[[UOp], Function]] = {
     Ops.BROADCAST: lambda node: lambda x: np.full(node.dtype.lanes, x, node.dtype.numpy),
     Ops.VECTOR: lambda node: lambda *lanes: np.array(lanes, node.dtype.numpy),
     Ops.LANE: lambda node: operator.itemgetter(node.arg),
+    Ops.SHUFFLE: lambda node: lambda *vectors: np.concatenate(vectors)[list(node.arg)],
     Ops.REDUCE_LANES: lambda node: lambda x: reductions.reduce_lanes(node.arg, node.dtype, x),
     Ops.MMA: _matrix_multiply_add,
 }

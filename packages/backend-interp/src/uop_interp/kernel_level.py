@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uop.ir import AxisKind, Group, Ops, UOp, loops
+from uop.ir import AxisKind, Group, Ops, UOp, loops, tensors
 from uop.ir.node import users_of
 from uop_interp import reductions
 from uop_interp.elementwise import constant, function_of
@@ -161,6 +161,9 @@ class _Run:
         opened = [_lift(self.values[scope], len(outer)).shape for scope in node.scopes]
         points = np.broadcast_shapes(*opened)
         starts = np.arange(math.prod(points)).reshape(points) * before.size
+        if node.arg is not None and node.src[0].op is Ops.ALLOC:
+            identity = constant(tensors.identity_of(node.arg, node.dtype.scalar), node.dtype.scalar)
+            before = before._replace(data=np.full(before.size, identity))
         if before.data.size == before.size:
             data = np.tile(before.data, starts.size)
         else:

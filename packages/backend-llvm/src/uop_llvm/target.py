@@ -68,6 +68,7 @@ class Target:
             vector_bytes=self.vector_bytes,
             vector_registers=16 if self.is_x86 and self.vector_bytes < 64 else 32,
             caches=caches,
+            cores=host.usable_cores(),
             local_memory=caches[1],
             max_buffers=1024,
             phases=True,

@@ -63,7 +63,7 @@ def _build_nest(binders: Sequence[UOp]) -> tuple[UOp, ...]:
     operands = [b.src[1:3] if b.op is Ops.STAGE else b.src[:1] for b in binders]
     body = _Body(values, versions, scopes[-1] if scopes else None, len(binders))
     updates = [
-        _update(binder, current, [body.copy(x) for x in parts])
+        _update(binder, current, [body.copy(x) for x in parts], body.copy(_is_begun(binder)))
         for (binder, current), parts in zip(pairs, operands, strict=True)
     ]
     levels[-1] += body.scans
@@ -104,13 +104,24 @@ def _initial(binder: UOp, outer: Sequence[UOp]) -> UOp:
     return target
 
 
-def _update(binder: UOp, current: UOp, operands: Sequence[UOp]) -> UOp:
+def _is_begun(binder: UOp) -> UOp:
+    """Whether a stage that combines into a new array has written the current element before."""
+    if binder.op is not Ops.STAGE or binder.src[0].op is not Ops.ALLOC or binder.arg is None:
+        return TRUE
+    terms = [r for r in binder.closes if r.arg.kind is AxisKind.ORDERED]
+    return sum(terms, UOp.const(0)) > 0
+
+
+def _update(binder: UOp, current: UOp, operands: Sequence[UOp], is_begun: UOp) -> UOp:
     if binder.op is Ops.STAGE:
         position, value = operands
         if binder.tag == ATOMIC:
             return loops.atomic(current, position, value, binder.arg)[0]
         if binder.arg is not None:
-            value = value.apply(binder.arg, loops.load(current, position), value)
+            old = loops.load(current, position, is_begun)
+            if binder.arg is not Ops.ADD:
+                old = is_begun.where(old, tensors.identity_of(binder.arg, value.dtype))
+            value = value.apply(binder.arg, old, value)
         return loops.store(current, position, value)
     (value,) = operands
     if binder.arg.fused and value.op is Ops.MUL:

@@ -40,7 +40,9 @@ PASSES = (
     _pass("decompose", Stage.LOOPS, "decompose", after=("cheapen_checks",)),
     _pass("vectorize", Stage.LOOPS, "lanes", after=("decompose",), optimization=True),
     _pass("unroll", Stage.LOOPS, "lanes", after=("decompose", "vectorize"), optimization=True),
-    _pass("late_rewrites", Stage.LOOPS, "late", after=("decompose", "vectorize", "unroll")),
+    _pass("shuffle_strides", Stage.LOOPS, "shuffles", after=("unroll",), optimization=True),
+    _pass("skip_discarded_loops", Stage.LOOPS, "skips", ("shuffle_strides",), optimization=True),
+    _pass("late_rewrites", Stage.LOOPS, "late", after=("decompose", "skip_discarded_loops")),
 )
 
 

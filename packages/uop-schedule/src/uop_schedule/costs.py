@@ -68,6 +68,7 @@ class Cost(NamedTuple):
     """The contraction whose result this value alone consumes, element by element."""
     follows_thin: bool = False
     """A thin contraction lies below it, with no other contraction between."""
+    reads_data: bool = False
 
 
 def contraction_of(node: UOp) -> Contraction | None:
@@ -142,14 +143,16 @@ def estimate(nodes: Sequence[UOp], stored: Collection[UOp]) -> dict[UOp, Cost]:
         ):
             costs[node] = Cost(0, is_scalar=True)
             continue
-        if node.op not in Group.MOVEMENT:
+        if node.op not in Group.MOVEMENT or node.op is Ops.PAD:
             work += _OP_WORK.get(node.op, 1)
         if node.op is Ops.REDUCE:
             work *= typical_count(node.src[0].shape[axis] for axis in node.arg.axes)
             reductions += 1
             if finishes := contraction_of(node):
                 follows_thin = finishes.is_thin
-        costs[node] = Cost(min(work, _MAX_WORK), False, reductions, finishes, follows_thin)
+        reads_data = any(x in stored or x.op in IN_MEMORY or costs[x].reads_data for x in operands)
+        work = min(work, _MAX_WORK)
+        costs[node] = Cost(work, False, reductions, finishes, follows_thin, reads_data)
         if node in joins and node not in stored and _is_costly_and_shared(node, costs[node], users):
             owed[joins[node]] += costs[node].work
     return costs

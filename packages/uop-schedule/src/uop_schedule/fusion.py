@@ -141,6 +141,8 @@ class _Fuser:
         return any(divides(a, self.orders[node]) and not divides(a, plain) for a in accesses)
 
     def _reason_to_stage(self, node: UOp, accesses: list[Access]) -> str | None:
+        if node.op is Ops.PAD and self.staging.masks_windows(node, accesses):
+            return "each tap of its windows would need a mask"
         if node.op in Group.MOVEMENT or node.op is Ops.IOTA:
             return None
         if len(accesses) > MAX_COPIES and self.cost[node].work > 2:

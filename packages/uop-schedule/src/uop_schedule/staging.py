@@ -17,8 +17,8 @@ MAX_COPIES = 8
 """The most times that a value's code is repeated."""
 _PACKED_REPEATS = 3
 """A contraction packs its operands, so it computes each about this often, whatever its size."""
-_GRID_LOAD = 8
-"""On a GPU this much work costs no more than loading the result, as a causal mask shows."""
+_FREE_WORK = 8
+"""This much costs no more than loading its result: on a GPU, or on positions, as a causal mask."""
 
 
 class Staging:
@@ -59,13 +59,24 @@ class Staging:
             return None
         if self.local_axes(node, accesses) is not None:
             staged = size * costs.LOCAL_STAGE
-        elif self.has_slabs and cost.work <= _GRID_LOAD:
+        elif cost.work <= _FREE_WORK and (self.has_slabs or not cost.reads_data):
             return None
         else:
             staged = size * costs.GLOBAL_STAGE + costs.LAUNCH
         if (total - size) * cost.work <= staged:
             return None
         return f"each element would be computed {total / size:.3g} times, at a cost of {cost.work}"
+
+    def masks_windows(self, pad: UOp, accesses: Sequence[Access]) -> bool:
+        """Whether windows slide over padding along the vector lanes, and a plane fits in cache."""
+        if self.device.grid is not None or not self.cost[pad].reads_data:
+            return False
+        if self.local_axes(pad, accesses) is None:
+            return False
+        if sum(self._evaluations(pad, a) for a in accesses) < 2 * typical_count(pad.shape):
+            return False
+        padded = [axis for axis, size in enumerate(pad.shape) if size != pad.src[0].shape[axis]]
+        return any(a.nest.ranges[-1] in a.at[axis].scopes for a in accesses for axis in padded)
 
     def _evaluations(self, node: UOp, access: Access) -> int:
         path, size = self.path_of(access), typical_count(node.shape)

@@ -57,6 +57,7 @@ _RULES: dict[Ops, Rule] = {
     Ops.BROADCAST: lanes.broadcast,
     Ops.VECTOR: lanes.vector,
     Ops.LANE: lanes.lane,
+    Ops.SHUFFLE: lanes.shuffle,
     Ops.REDUCE_LANES: lanes.reduce_lanes,
     Ops.MMA: lanes.matrix_multiply_add,
     **dict.fromkeys(Group.CUSTOM, _custom),

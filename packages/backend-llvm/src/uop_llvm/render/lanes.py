@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import zip_longest
+
 from uop.ir import Ops, UOp
 from uop_llvm.render.elementwise import combine, compute
 from uop_llvm.render.function import Function
@@ -27,6 +30,21 @@ def vector(code: Function, node: UOp, *items: str) -> str:
 
 def lane(code: Function, node: UOp, x: str) -> str:
     return code.shuffle(node.src[0].dtype, x, [node.arg])
+
+
+def shuffle(code: Function, node: UOp, *vectors: str) -> str:
+    """LLVM shuffles two vectors, so more are first joined in pairs."""
+    dtype, parts = node.src[0].dtype, list(vectors)
+
+    def pick(a: str, b: str, lanes: Sequence[int]) -> str:
+        type_, order = type_of(dtype), vector_literal("i32", lanes)
+        return code.let(f"shufflevector {type_} {a}, {type_} {b}, <{len(lanes)} x i32> {order}")
+
+    while len(parts) > 2:
+        pairs = zip_longest(parts[::2], parts[1::2], fillvalue="poison")
+        parts = [pick(a, b, range(2 * dtype.lanes)) for a, b in pairs]
+        dtype = dtype.vec(2 * dtype.lanes)
+    return pick(parts[0], parts[1] if len(parts) == 2 else "poison", node.arg)
 
 
 def reduce_lanes(code: Function, node: UOp, x: str) -> str:

@@ -70,9 +70,12 @@ def _stored(x: UOp) -> UOp:
 
 
 def _patches(x: UOp, slides: Sequence[Slide], groups: int, channel: str) -> _Named:
-    """The windows of a channels-last `x`. Where they overlap, it is padded once, in memory."""
+    """The windows of a channels-last `x`. Where they overlap, it is padded once, in memory.
+
+    With a group for each channel, they are a stencil, which is as fast in any order of axes.
+    """
     x = padded(x, 1, slides)
-    if any(slide.span > slide.stride for slide in slides):
+    if any(slide.span > slide.stride for slide in slides) and not x.shape[-1] == groups > 1:
         x = _stored(x)
     x = slid(_grouped(x, len(x.shape) - 1, groups), 1, slides)
     pairs = _interleaved(_each("window", slides), _each("tap", slides))

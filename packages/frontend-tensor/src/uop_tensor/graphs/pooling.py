@@ -72,17 +72,16 @@ def _places(cuts: Cuts) -> tuple[UOp, UOp | None]:
 def regions(x: UOp, cuts: Cuts, outside: float) -> UOp:
     shape = (*x.shape[:2], *_shape(cuts))
     position, inside = _places(cuts)
-    slides = [cut for cut in cuts if isinstance(cut, Slide)]
-    if slides:
-        values = slid(padded(x, 2, slides), 2, slides)
-        if outside == 0:
-            return values
-    else:
-        plane = math.prod(cut.size for cut in cuts)
-        channel = coordinates(shape, 0) * shape[1] + coordinates(shape, 1)
-        values = tensors.gather(
-            x, channel * plane + tensors.expand(position.minimum(plane - 1), shape)
-        )
+    if slides := [cut for cut in cuts if isinstance(cut, Slide)]:
+        framed = padded(x, 2, slides)
+        if outside != 0 and inside is not None:
+            is_inside = padded(tensors.full(True, dtypes.bool_, x.shape), 2, slides)
+            framed = is_inside.where(framed, outside)
+        return slid(framed, 2, slides)
+    plane = math.prod(cut.size for cut in cuts)
+    channel = coordinates(shape, 0) * shape[1] + coordinates(shape, 1)
+    places = channel * plane + tensors.expand(position.minimum(plane - 1), shape)
+    values = tensors.gather(x, places)
     return values if inside is None else tensors.expand(inside, shape).where(values, outside)
 
 

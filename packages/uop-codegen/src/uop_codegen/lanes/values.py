@@ -122,7 +122,8 @@ class Values:
 
     def _add_affine(self, node: UOp, forms: list[Affine]) -> bool:
         """Translate an op on affine operands, if there is a better way than lane by lane."""
-        if node.op in Group.COMPARISON and node.src[0].dtype is dtypes.index:
+        is_index = node.src[0].dtype is dtypes.index
+        if node.op in Group.COMPARISON and (is_index or all(map(fits_int32, node.src))):
             self[node] = self.compare(node.op, *forms)
         elif _never_wraps(node) and (form := self._combine(node, *forms)) is not None:
             self._affine[node] = form

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from uop.ir import AxisKind, Group, Ops, UOp
 from uop.plugins import PassContext
 from uop.runtime.description import Description
+from uop_codegen.schedule.columns import sweep_rows
 from uop_codegen.schedule.contraction import tile_contractions
 from uop_codegen.schedule.depth import stage_deep_blocks
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest
 from uop_codegen.schedule.parallel import parallelize, stage_partial_results
+from uop_codegen.schedule.scatters import free_digits
 from uop_codegen.schedule.steps import Merge, Step
-from uop_codegen.schedule.vectors import choose_vectors, vectorize_axis
+from uop_codegen.schedule.vectors import choose_vectors, unroll_short_reductions, vectorize_axis
 
 SHARING_ROWS = 4
 """Rows of a matrix that share each load of the vector that it is multiplied by."""
@@ -20,7 +24,7 @@ SHARING_ROWS = 4
 def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
     device = context.device
     if device.grid is None:
-        return _draft(kernel, device).kernel
+        return draft_schedule(kernel, device).kernel
     from uop_codegen.gpu import schedule as gpu  # noqa: PLC0415 - a CPU never loads it
 
     if device.grid.lockstep:
@@ -28,23 +32,25 @@ def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
         _merge_contiguous(draft)
         gpu.map_threads(draft, device.grid)
     else:
-        draft = _draft(kernel, device)
+        draft = draft_schedule(kernel, device)
         gpu.map_tasks(draft)
     return gpu.finish(draft.kernel, context)
 
 
 def choose_steps(kernel: UOp, device: Description) -> tuple[Step, ...]:
     """The steps that `choose_schedule` takes on a device with no grid, for `replay`."""
-    return tuple(_draft(kernel, device).steps)
+    return tuple(draft_schedule(kernel, device).steps)
 
 
-def _draft(kernel: UOp, device: Description) -> Draft:
-    draft = Draft(kernel, device)
+def draft_schedule(kernel: UOp, device: Description, given: Mapping[str, int] = {}) -> Draft:
+    """The heuristics' schedule, but for the decisions that are `given`."""
+    draft = Draft(kernel, device, given)
     _merge_contiguous(draft)
     if [axis for nest in draft.outermost for axis in stage_deep_blocks(draft, nest)]:
         _merge_contiguous(draft)
     for nest in draft.outermost:
         axis = nest.ranges[0].arg.id
+        free_digits(draft, nest)
         left = tile_contractions(draft, draft.nests[axis])
         if left is None:
             left = [*stage_partial_results(draft, axis), axis]
@@ -52,6 +58,7 @@ def _draft(kernel: UOp, device: Description) -> Draft:
             parallelize(draft, axis)
         for other in left:
             _schedule_plain(draft, other)
+    unroll_short_reductions(draft)
     return draft
 
 
@@ -61,7 +68,7 @@ def _schedule_plain(draft: Draft, axis: int) -> None:
     shares = _shares_an_operand(nest, lanes)
     if shares:
         draft.mark(draft.split(nest.ranges[-1].arg.id, SHARING_ROWS)[1], AxisKind.UNROLL)
-    for chosen in lanes:
+    for chosen in lanes if shares else sweep_rows(draft, nest, lanes):
         vectorize_axis(draft, chosen, 2 if shares else 4)
     if not nest.outer and not nest.is_reduction:
         parallelize(draft, axis)
@@ -75,7 +82,7 @@ def _shares_an_operand(nest: Nest, lanes: tuple[int, ...]) -> bool:
     child = nest.children[0]
     if child.children or last not in child.scopes or set(lanes).isdisjoint(ids(child.ranges)):
         return False
-    is_light = child.is_reduction and sum(work.weight for work in child.work) <= 8
+    is_light = child.is_reduction and child.weight <= 8
     return is_light and any(w.node.op is Ops.INDEX and last not in w.scopes for w in child.work)
 
 

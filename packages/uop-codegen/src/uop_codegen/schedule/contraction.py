@@ -6,8 +6,7 @@ All three forms keep a tile of results in registers while they run along the sum
   broadcast over a few unrolled rows. Whatever computes an operand runs during packing, and whatever
   consumes the result runs as the tile is written out.
 - Dots, when one operand is too small to pay for packing the other: lanes run along the sum.
-- Rows, when each row has inner nests of its own, as attention's softmax: lanes run across rows, so
-  that every nest is vectorised at once and no reduction is horizontal.
+- Rows, when each row has inner nests of its own, as attention's softmax.
 """
 
 from __future__ import annotations
@@ -15,12 +14,17 @@ from __future__ import annotations
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft
 from uop_codegen.schedule.nests import Nest, points_of, size_of, stride
-from uop_codegen.schedule.panels import tile_panels
+from uop_codegen.schedule.panels import is_read_in_place, tile_panels
 from uop_codegen.schedule.products import Product, is_contiguous, products_in
-from uop_codegen.schedule.tiles import Form, Tile, even, outer_ranges, padded, tile_for, unroll_sums
-from uop_codegen.schedule.vectors import GATHER, HORIZONTAL_REDUCTION, SCATTER
+from uop_codegen.schedule.rows import tile_rows
+from uop_codegen.schedule.steps import Merge
+from uop_codegen.schedule.tiles import Form, even, outer_ranges, padded, tile_for
+from uop_codegen.schedule.transposes import GATHER, SCATTER, TRANSPOSE
+from uop_codegen.schedule.vectors import HORIZONTAL_REDUCTION
 
 FULL_ROWS = 6
+COPY = 1.0
+"""Packing an element, in vector operations. Most of it is waiting for memory."""
 
 
 def tile_contractions(draft: Draft, nest: Nest) -> list[int] | None:
@@ -39,7 +43,7 @@ def tile_contractions(draft: Draft, nest: Nest) -> list[int] | None:
         if all(row in child.scopes for child in nest.children if row in child.outer)
     }
     row = max(along, key=lambda row: len(along[row]), default=None)
-    return _tile_rows(draft, nest, row, along[row]) if row is not None and along[row] else None
+    return tile_rows(draft, nest, row, along[row]) if row is not None and along[row] else None
 
 
 def _rows_of(nest: Nest, product: Product) -> UOp:
@@ -53,17 +57,18 @@ def _forms(draft: Draft, nest: Nest, product: Product) -> list[Form]:
     rows = _rows_of(nest, product)
     points = points_of(nest.ranges)
     reuse = points_of(product.rows)
+    summed = product.reduction.closes[-1]
     forms = []
     for columns in (r for r in reversed(nest.ranges) if r in product.columns):
         tile = tile_for(draft, product, rows, columns)
-        plain = 2 / tile.native
-        pack = plain if is_contiguous(product.wide, columns) else 2 * GATHER
-        write = plain if stride(nest.binders[0], columns) == 1 else 2 * SCATTER
+        pack = _packing(product, rows, columns)
+        along = {stride(nest.binders[0], axis) == 1: axis for axis in (rows, columns)}.get(True)
+        write = 0 if along is columns else 2 * (SCATTER if along is None else TRANSPOSE)
         waste = padded(columns, tile.lanes) / size_of(columns)
-        cost = depth * (waste / tile.native + pack / reuse) + write
+        waste *= padded(rows, tile.rows) / size_of(rows)
+        cost = depth * (waste / tile.native + pack) + write
         forms.append(Form(points * cost, product, rows, columns))
 
-        summed = product.reduction.closes[-1]
         fits = reuse * depth * product.reduction.dtype.itemsize <= draft.cache_bytes(1) // 2
         if fits and is_contiguous(product.reduction.src[0], summed):
             waste = padded(summed, tile.native) / size_of(summed)
@@ -72,14 +77,53 @@ def _forms(draft: Draft, nest: Nest, product: Product) -> list[Form]:
     return forms
 
 
+def _packing(product: Product, rows: UOp, columns: UOp) -> float:
+    """The cost of reading both factors, for each term of the sum."""
+    cost = COPY if is_contiguous(product.wide, columns) else COPY + 2 * TRANSPOSE
+    cost /= points_of(product.rows)
+    if is_read_in_place(product):
+        return cost
+    if is_contiguous(product.tall, product.reduction.closes[-1]):
+        each = COPY
+    else:
+        each = COPY + TRANSPOSE if is_contiguous(product.tall, rows) else GATHER
+    return cost + 2 * each / points_of(product.columns)
+
+
 def _tile_matmul(draft: Draft, nest: Nest, products: list[Product]) -> list[int]:
     forms = [form for product in products[:2] for form in _forms(draft, nest, product)]
-    form = min(forms, key=lambda form: form.cost)
+    forms = sorted(dict.fromkeys(forms), key=lambda form: form.cost)
+    form = forms[min(draft.decide("form", *range(min(len(forms), 3))), len(forms) - 1)]
     alike = [p for p in products if form.columns in p.columns and form.rows in p.rows]
     if form.is_dots:
         _tile_dots(draft, nest, form, alike)
         return []
+    if _join_rows(draft, nest, form):
+        nest = draft.nests[form.columns.arg.id]
+        alike = [draft.product(p.summed[0], p.packed) for p in alike]
+        product = next(p for p in alike if p.summed == form.product.summed)
+        form = form._replace(product=product, rows=_rows_of(nest, product))
     return tile_panels(draft, nest, form, alike)
+
+
+def _join_rows(draft: Draft, nest: Nest, form: Form) -> bool:
+    """Let tiles run across the ends of short lines, such as an image's, where they would not fill.
+
+    The tall factor is then found by a division, once for each row of a tile.
+    """
+    place, rows = nest.ranges.index(form.rows), form.rows
+    outer = nest.ranges[place - 1]
+    if not place or outer not in form.product.rows or form.product.tall.op is not Ops.INDEX:
+        return False
+    is_exact = outer.src[0].op is Ops.CONST and rows.src[0].op is Ops.CONST
+    if not is_exact or padded(rows, FULL_ROWS) <= 1.02 * size_of(rows):
+        return False
+    for work in nest.work:
+        steps = [stride(work.node, r) for r in (outer, rows)] if work.is_access else [0, 0]
+        if steps[1] is None or steps[0] != steps[1] * size_of(rows):
+            return False
+    draft.apply(Merge(outer.arg.id, rows.arg.id))
+    return True
 
 
 def _tile_dots(draft: Draft, nest: Nest, form: Form, products: list[Product]) -> None:
@@ -94,23 +138,3 @@ def _tile_dots(draft: Draft, nest: Nest, form: Form, products: list[Product]) ->
     draft.mark(column, AxisKind.UNROLL)
     for product in products:
         draft.lanes(product.summed[-1], tile_for(draft, product, form.rows, form.columns).native)
-
-
-def _tile_rows(draft: Draft, nest: Nest, row: UOp, products: list[Product]) -> list[int]:
-    tiles: dict[int, Tile] = {}
-    tiled, nests = [], draft.nests
-    for product in products:
-        path = nests[product.summed[0]].outer
-        unrolled = path[-1]
-        if unrolled in product.rows and not nests[unrolled.arg.id].is_reduction:
-            tiles[unrolled.arg.id] = tile_for(draft, product, unrolled, row)
-            # A stage inside the row is already laid out with the lanes side by side.
-            if product.wide.op is not Ops.INDEX or row not in product.wide.src[0].scopes:
-                draft.pack(product.summed[0], product.packed, product.summed)
-            tiled.append(product)
-    for axis, tile in tiles.items():
-        draft.mark(draft.split(axis, tile.rows)[1], AxisKind.UNROLL)
-    unroll_sums(draft, tiled)
-    lanes = tile_for(draft, products[0], row, row).lanes
-    draft.mark(draft.split(row.arg.id, lanes)[1], AxisKind.VECTOR)
-    return [child.ranges[0].arg.id for child in nest.children if row not in child.scopes]

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from uop import dtypes
 from uop.ir import AxisKind, Ops, UOp
 from uop.ir.algebra import simplify
 from uop.runtime.description import Description
 from uop_codegen.schedule.nests import Nest, Work, nests_of
-from uop_codegen.schedule.steps import Block, Lanes, Mark, Pack, Reorder, Split, Step, find_range
+from uop_codegen.schedule.products import Product
+from uop_codegen.schedule.stages import Accumulate, Pack
+from uop_codegen.schedule.steps import Block, Lanes, Mark, Reorder, Split, Step, find_range
+from uop_codegen.schedule.tails import divides, may_overlap
 
 
 class Draft:
-    def __init__(self, kernel: UOp, device: Description) -> None:
-        self.device = device
+    def __init__(self, kernel: UOp, device: Description, given: Mapping[str, int] = {}) -> None:
+        self.device, self.given = device, given
+        self.decisions: dict[str, tuple[int, ...]] = {}
+        """What each decision so far could have been, with the heuristics' own choice first."""
         self.steps: list[Step] = []
         self.kernel = simplify(kernel)
         self._nests: dict[int, Nest] | None = None
@@ -31,6 +36,15 @@ class Draft:
     def outermost(self) -> list[Nest]:
         return [nest for nest in dict.fromkeys(self.nests.values()) if not nest.outer]
 
+    def product(self, summed: int, packed: int) -> Product:
+        """A contraction as it now is, by one of the ranges that it closes."""
+        return Product.of(self.nests[summed].binders[0], packed)
+
+    def decide(self, name: str, best: int, *others: int) -> int:
+        """A choice that is right either way, and that a tuner may make instead."""
+        self.decisions.setdefault(name, (best, *(x for x in dict.fromkeys(others) if x != best)))
+        return self.given.get(name, best)
+
     def preview(self, step: Step) -> UOp:
         return simplify(step.apply(self.kernel))
 
@@ -42,13 +56,23 @@ class Draft:
         self._next_id += count
         return self._next_id - count
 
-    def split(self, axis: int, factor: int) -> tuple[list[int], int]:
-        """The outer range, unless it would have one trip, and the inner range."""
-        if find_range(self.kernel, axis).src[0].bounds.high <= factor:
+    def split(self, axis: int, factor: int, *, evenly: bool = False) -> tuple[list[int], int]:
+        """The outer range, unless it would have one trip, and the inner range.
+
+        With `evenly` there is no short last trip, if points can be repeated instead.
+        """
+        whole = find_range(self.kernel, axis)
+        if whole.src[0].bounds.high <= factor:
             return [], axis
         inner = self.new_ids()
-        self.apply(Split(axis, factor, inner))
+        self.apply(Split(axis, factor, inner, evenly and self.splits_evenly(axis, factor)))
         return [axis], inner
+
+    def splits_evenly(self, axis: int, factor: int) -> bool:
+        whole = find_range(self.kernel, axis)
+        if divides(factor, whole):
+            return True
+        return self.device.grid is None and may_overlap(self.kernel, whole, factor)
 
     def reorder(self, axes: Sequence[int]) -> None:
         current = [r.arg.id for r in self.nests[axes[0]].ranges if r.arg.id in axes]
@@ -63,8 +87,8 @@ class Draft:
         self.apply(Block(axis, factor, inner))
         return inner
 
-    def lanes(self, axis: int, count: int) -> None:
-        self.apply(Lanes(axis, count, self.new_ids(), self.new_ids()))
+    def lanes(self, axis: int, count: int, kind: AxisKind = AxisKind.VECTOR) -> None:
+        self.apply(Lanes(axis, count, self.new_ids(), self.new_ids(), kind))
 
     def pack(
         self, reduction: int, factor: int | None, axes: Sequence[int], row: int = 1
@@ -74,11 +98,15 @@ class Draft:
         self.apply(Pack(reduction, factor, tuple(axes), first, row))
         return list(range(first, first + len(axes)))
 
-    def stage_result(self, reduction: int, axes: Sequence[int]) -> int:
-        """The first of the ranges that fill the new stage."""
+    def stage_result(self, reduction: int, axes: Sequence[int], row: int = 1) -> list[int]:
         first = self.new_ids(len(axes))
-        self.apply(Pack(reduction, None, tuple(axes), first, result=True))
-        return first
+        self.apply(Pack(reduction, None, tuple(axes), first, row, result=True))
+        return list(range(first, first + len(axes)))
+
+    def accumulate(self, reduction: int, axes: Sequence[int], row: int = 1) -> list[int]:
+        first = self.new_ids(len(axes))
+        self.apply(Accumulate(reduction, tuple(axes), first, row))
+        return list(range(first, first + len(axes)))
 
     def lanes_for(self, work: Iterable[Work]) -> int:
         """The lanes in one of the device's vectors, for the widest type in some work."""

@@ -57,6 +57,11 @@ class Nest:
     def scopes(self) -> frozenset[UOp]:
         return frozenset().union(*[binder.scopes for binder in self.binders])
 
+    @property
+    def weight(self) -> int:
+        """Of one point, without the inner nests."""
+        return sum(work.weight for work in self.work)
+
     def walk(self) -> Iterator[Nest]:
         """This nest and all that are inside it, outermost first."""
         stack = [self]

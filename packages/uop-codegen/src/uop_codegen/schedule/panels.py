@@ -1,23 +1,45 @@
-"""A contraction in packed panels, as in BLIS: what is packed, cached and shared among tasks."""
+"""A contraction in packed panels, as in BLIS: what is packed, and the order of the loops.
+
+Results go straight from registers to what consumes them, or through an array of the task's own:
+if the sum is cut into blocks, or if they must be transposed.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
+from typing import NamedTuple
 
-from uop.ir import AxisKind, Ops
+from uop.ir import AxisKind, Ops, UOp
+from uop_codegen.schedule.blocking import (
+    Blocking,
+    choose_blocking,
+    cut_bands,
+    cut_terms,
+    split_outer,
+)
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of, stride
 from uop_codegen.schedule.parallel import parallelize
-from uop_codegen.schedule.products import Product, is_contiguous
-from uop_codegen.schedule.steps import find_range
-from uop_codegen.schedule.tiles import Form, Tile, even, outer_ranges, tile_for, unroll_sums
+from uop_codegen.schedule.products import Product, is_contiguous, reads_of
+from uop_codegen.schedule.tiles import Form, Tile, outer_ranges, tile_for, unroll_sums
+from uop_codegen.schedule.transposes import transpose_tiles
 
-MIN_TASKS = 8
-MIN_PANELS_PER_BLOCK = 4
-MIN_TILES_PER_PACK = 16
-"""Register tiles that use a packed block, before it is worth packing again for another task."""
 SLIVER_TERMS = 16
+TRANSPOSED_ROWS = 48
+"""About this many rows of results are transposed together, which writes whole cache lines."""
+RESULT_BYTES = 1 << 20
+"""The most that one task keeps of running results."""
+
+
+class _Inner(NamedTuple):
+    """The ranges within one task."""
+
+    passing: list[int]
+    """Over groups of rows, which pass a packed block."""
+    panel: list[int]
+    row: int
+    lane: int
 
 
 def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -> list[int]:
@@ -25,7 +47,7 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
     batch, reusing = outer_ranges(nest, form)
     left, slivers = [], []
     for product in products:
-        if _is_read_in_place(product) or size_of(form.columns) <= tile.lanes:
+        if not _packs_tall(product, form.columns, tile):
             continue
         summed = product.reduction.closes[-1]
         if is_contiguous(product.tall, form.rows) and not is_contiguous(product.tall, summed):
@@ -34,44 +56,48 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
             axes = ids(r for r in nest.ranges if r in product.tall.scopes) + product.summed
             left.append(draft.pack(product.summed[0], 1 - product.packed, axes)[0])
 
-    # A block of panels stays in the second-level cache while every row passes it.
-    depth = sum(math.prod(map(size_of, product.reduction.closes)) for product in products)
-    panel_bytes = depth * tile.lanes * form.product.reduction.dtype.itemsize
-    panels = math.ceil(size_of(form.columns) / tile.lanes)
     batches = math.prod(size_of(r) for r in nest.ranges if r.arg.id in batch)
-    # Rows that stay in that cache themselves can pass each panel alone, at no cost.
-    row_bytes = math.prod(map(size_of, form.product.rows)) * panel_bytes // tile.lanes
-    fewest = 1 if row_bytes <= draft.cache_bytes(1) * 3 // 4 else MIN_PANELS_PER_BLOCK
-    wanted = max(batches * panels // MIN_TASKS, fewest)
-    per_block = min(draft.cache_bytes(1) // 2 // panel_bytes, wanted)
-    per_block = even(panels, max(per_block, 1))
-    row_blocks = math.ceil(MIN_TASKS / (batches * math.ceil(panels / per_block)))
-
+    blocking = choose_blocking(draft, form, tile, products, batches)
+    transposes = stride(nest.binders[0], form.rows) == 1 and not slivers
+    group = _rows_to_transpose(size_of(form.rows), tile) if transposes else tile.rows
     column_tiles, lane = draft.split(form.columns.arg.id, tile.lanes)
-    blocks, panel = _split_outer(draft, column_tiles, per_block)
-    row_tiles, row = draft.split(form.rows.arg.id, tile.rows)
+    blocks, panel = split_outer(draft, column_tiles, blocking.panels)
+    groups, row = draft.split(form.rows.arg.id, group)
     for product in slivers:
         outer = ids(r for r in nest.ranges if r in product.tall.scopes and r is not form.rows)
-        _pack_slivers(draft, product, outer, [*row_tiles, row], tile)
-    bands, passing = _cut_bands(draft, [*reusing, *row_tiles], row_blocks)
+        _pack_slivers(draft, product, outer, [*groups, row], tile)
+    group_bytes = group * blocking.panels * tile.lanes * form.product.reduction.dtype.itemsize
+    most = RESULT_BYTES / group_bytes if blocking.terms else math.inf
+    tiles_each = math.ceil(group / tile.rows)
+    bands, passing = cut_bands(draft, [*reusing, *groups], blocking.bands, tiles_each, most)
     draft.reorder([*batch, *bands, *blocks, *passing, *panel, row, lane])
 
-    for product in products:
-        if passing or not is_contiguous(product.wide, form.columns):
-            axes = [*panel, *product.summed, lane]
-            fill = draft.pack(product.summed[0], product.packed, axes, row=tile.lanes)
-            if panel and is_contiguous(product.wide, form.columns):
-                draft.reorder([*fill[1:-1], fill[0], fill[-1]])
-            draft.mark(fill[-1], AxisKind.VECTOR)
-    unroll_sums(draft, products)
-    draft.mark(row, AxisKind.UNROLL)
+    inner = _Inner(passing, panel, row, lane)
+    is_reused = bool(passing) or tiles_each > 1
+    packed = [
+        not is_contiguous(p.wide, form.columns) or (is_reused and not blocking.is_streamed)
+        for p in products
+    ]
+    if blocking.terms or transposes:
+        for product, packs in zip(products, packed, strict=True):
+            _tile_through_array(draft, product, inner, tile, blocking, packs=packs)
+        transpose_tiles(draft, lane, [row])
+    else:
+        for product in itertools.compress(products, packed):
+            _pack_wide(draft, product, inner, tile)
+        unroll_sums(draft, products)
+        draft.mark(row, AxisKind.UNROLL)
     draft.mark(lane, AxisKind.VECTOR)
-    for axis in bands and [*batch, *bands, *blocks]:
+    for axis in [*batch, *bands, *blocks] if bands or blocking.terms or transposes else ():
         draft.mark(axis, AxisKind.PARALLEL)
     return left
 
 
-def _is_read_in_place(product: Product) -> bool:
+def _packs_tall(product: Product, columns: UOp, tile: Tile) -> bool:
+    return size_of(columns) > tile.lanes and not is_read_in_place(product)
+
+
+def is_read_in_place(product: Product) -> bool:
     """Whether the tall factor needs no packing. Overlapping windows would outgrow their source."""
     tall = product.tall
     if tall.op is not Ops.INDEX:
@@ -79,6 +105,50 @@ def _is_read_in_place(product: Product) -> bool:
     steps = sorted((abs(stride(tall, r) or 0), size_of(r)) for r in tall.scopes)
     overlaps = any(0 < step < a * n for (a, n), (step, _) in itertools.pairwise(steps))
     return overlaps or stride(tall, product.reduction.closes[-1]) == 1
+
+
+def _rows_to_transpose(size: int, tile: Tile) -> int:
+    """Whole tiles and whole runs of 4, and no last group that is shorter than a run."""
+    unit = math.lcm(tile.rows, 4)
+    group = math.ceil(TRANSPOSED_ROWS / unit) * unit
+    while 0 < size % group < 4 and group < size:
+        group += unit
+    return min(group, size)
+
+
+def _tile_through_array(
+    draft: Draft, product: Product, inner: _Inner, tile: Tile, blocking: Blocking, *, packs: bool
+) -> None:
+    passing, panel, row, lane = inner
+    if blocking.terms:
+        blocks, summed = cut_terms(draft, product, blocking.terms)
+        *outer, row, lane = draft.accumulate(blocks, [*passing, *panel, row, lane], tile.lanes)
+    else:
+        summed = product.summed[-1]
+        *outer, row, lane = draft.stage_result(summed, [*panel, row, lane], tile.lanes)
+    passing, panel = outer[: len(outer) - len(panel)], outer[len(outer) - len(panel) :]
+    tiles, row = draft.split(row, tile.rows)
+    # Streamed rows of the wide factor are read once, and the others pass a block that is cached.
+    order = [*panel, *passing, *tiles] if blocking.is_streamed else [*passing, *tiles, *panel]
+    draft.reorder([*order, row, lane])
+    product = draft.product(summed, product.packed)
+    if packs:
+        _pack_wide(draft, product, _Inner(passing, panel, row, lane), tile)
+    unroll_sums(draft, [product])
+    draft.mark(row, AxisKind.UNROLL)
+    draft.mark(lane, AxisKind.VECTOR)
+
+
+def _pack_wide(draft: Draft, product: Product, inner: _Inner, tile: Tile) -> None:
+    axes = [*inner.panel, *product.summed, inner.lane]
+    *outer, lane = draft.pack(product.summed[0], product.packed, axes, row=tile.lanes)
+    nest = draft.nests[lane]
+    if is_contiguous(nest.binders[0].src[2], nest.ranges[-1]):
+        panels = len(inner.panel)
+        draft.reorder([*outer[panels:], *outer[:panels], lane])
+    elif reads_of(nest.binders[0].src[2]):
+        transpose_tiles(draft, lane, outer)
+    draft.mark(lane, AxisKind.VECTOR)
 
 
 def _pack_slivers(
@@ -94,23 +164,3 @@ def _pack_slivers(
     draft.reorder([*(axis for axis in fill if axis not in tiles), *blocks, *tiles, term, row])
     draft.mark(row, AxisKind.VECTOR)
     parallelize(draft, row)
-
-
-def _cut_bands(draft: Draft, axes: list[int], wanted: int) -> tuple[list[int], list[int]]:
-    """Ranges over tiles of rows, as those over about `wanted` bands and those within one."""
-    sizes = [size_of(find_range(draft.kernel, axis)) for axis in axes]
-    per_band = max(math.ceil(math.prod(sizes) / wanted), MIN_TILES_PER_PACK)
-    for place in reversed(range(len(axes)) if wanted > 1 else ()):
-        if sizes[place] > per_band or place == 0:
-            outer, inner = _split_outer(draft, axes[place : place + 1], per_band)
-            return axes[:place] + outer, inner + axes[place + 1 :]
-        per_band = math.ceil(per_band / sizes[place])
-    return [], axes
-
-
-def _split_outer(draft: Draft, axes: list[int], factor: int) -> tuple[list[int], list[int]]:
-    """Split a range that may be absent. Either half is left out if it would have one trip."""
-    if not axes or factor == 1:
-        return axes, []
-    outer, inner = draft.split(axes[0], factor)
-    return outer, [inner]

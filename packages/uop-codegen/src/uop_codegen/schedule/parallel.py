@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from uop.ir import AxisKind, Ops, UOp
+from uop.ir import AxisKind, UOp
 from uop_codegen.grain import MANY_TASKS, TASK_WORK, power_of_two
+from uop_codegen.schedule.columns import MAX_ROWS, walks_down_columns
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest, most_points, points_of, size_of, stride
+from uop_codegen.schedule.nests import Nest, most_points, points_of, size_of
 from uop_codegen.schedule.vectors import choose_vectors
 
 FEW_POINTS = 16
-STREAMS = 16
-"""Rows that a column-wise reduction reads side by side, so that each is still prefetched."""
+MIN_BLOCK = 16
+"""Terms for each partial result, which is written and read again."""
 
 
 def _work_inside(nest: Nest, axis: UOp) -> int:
@@ -66,12 +67,12 @@ def stage_partial_results(draft: Draft, axis_id: int) -> list[int]:
         partial = _stage_blocks(draft, child.ranges[0], _block_for_child(draft, nest, child), kept)
         staged += partial
         if partial and is_read and kept and len(child.binders) == 1:
-            staged.append(draft.stage_result(axis, kept))
+            staged.append(draft.stage_result(axis, kept)[0])
     return staged
 
 
 def _stage_blocks(draft: Draft, axis: UOp, block: int | None, kept: Sequence[int]) -> list[int]:
-    if block is None or axis.src[0].bounds.high < 2 * block:
+    if block is None or axis.src[0].bounds.high <= block * 3 // 2:
         return []
     draft.block(axis.arg.id, block)
     return draft.pack(axis.arg.id, None, [axis.arg.id, *kept])[:1]
@@ -102,7 +103,7 @@ def _block_for_child(draft: Draft, nest: Nest, child: Nest) -> int | None:
     if not child.is_reduction or child.children or reads_a_sibling(nest, child):
         return None
     if most_points(nest.ranges) < FEW_POINTS:
-        return max(_block_for_tasks(child), STREAMS if len(child.ranges) == 1 else 1)
+        return max(_block_for_tasks(child), MIN_BLOCK if len(child.ranges) == 1 else 1)
     lanes = choose_vectors(draft, nest).axes
     if set(lanes).isdisjoint(ids(child.scopes)):
         return None
@@ -111,10 +112,9 @@ def _block_for_child(draft: Draft, nest: Nest, child: Nest) -> int | None:
     is_narrow = points < FEW_POINTS * draft.lanes_for(child.work)
     if len(child.ranges) > 1:
         return _block_for_tasks(child) if is_narrow else None
-    for work in child.work:
-        if work.node.op is Ops.INDEX and work.node.src[0].op is Ops.PARAM and axis in work.scopes:
-            step, itemsize = stride(work.node, axis), work.node.dtype.itemsize
-            row = itemsize * (size_of(nest.ranges[-1]) if step is None else abs(step))
-            if row >= 512 and row * size_of(axis) > draft.cache_bytes(1):
-                return STREAMS
-    return max(_block_for_tasks(child), STREAMS) if is_narrow else None
+    is_large = child.work[0].trips * child.binders[0].dtype.itemsize > draft.cache_bytes(1)
+    if is_large and walks_down_columns(draft, nest, child):
+        blocks = max(FEW_POINTS * size_of(nest.ranges[-1]) // points, 1)
+        rows = min(max(power_of_two(size_of(axis) / blocks), MIN_BLOCK), MAX_ROWS)
+        return rows if rows < size_of(axis) else None
+    return max(_block_for_tasks(child), MIN_BLOCK) if is_narrow else None

@@ -13,8 +13,9 @@ from typing import Protocol
 
 from uop import dtypes
 from uop.errors import CompileError
-from uop.ir import Allocation, Axis, AxisKind, Ops, UOp, loops, substitute, transform
+from uop.ir import Axis, AxisKind, Ops, UOp, substitute, transform
 from uop.ir.algebra import simplify
+from uop_codegen.schedule.tails import divides, may_overlap
 
 Ranges = tuple[UOp, ...]
 
@@ -37,11 +38,11 @@ def find_range(kernel: UOp, axis: int) -> UOp:
     raise CompileError(f"a schedule step names range {axis}, which the kernel does not have")
 
 
-def _range(axis: int, size: UOp, kind: AxisKind = AxisKind.FREE) -> UOp:
+def new_range(axis: int, size: UOp, kind: AxisKind = AxisKind.FREE) -> UOp:
     return UOp(Ops.RANGE, dtypes.index, (simplify(size),), Axis(axis, kind))
 
 
-def _free_range(kernel: UOp, axis: int) -> UOp:
+def free_range(kernel: UOp, axis: int) -> UOp:
     found = find_range(kernel, axis)
     if found.arg.kind is AxisKind.ORDERED:
         raise CompileError(f"range {axis} must run in order, so it cannot be rescheduled")
@@ -50,8 +51,12 @@ def _free_range(kernel: UOp, axis: int) -> UOp:
 
 def _halves(whole: UOp, factor: int, inner_axis: int) -> tuple[UOp, UOp]:
     size = whole.src[0]
-    outer = _range(whole.arg.id, (size + (factor - 1)) // factor)
-    return outer, _range(inner_axis, (size - outer * factor).minimum(factor))
+    outer = new_range(whole.arg.id, (size + (factor - 1)) // factor)
+    return outer, new_range(inner_axis, (size - outer * factor).minimum(factor))
+
+
+def _ordered(ranges: Iterable[UOp]) -> list[UOp]:
+    return [r for r in ranges if r.arg.kind is AxisKind.ORDERED]
 
 
 def _with_ranges(binder: UOp, src: Sequence[UOp], ranges: Iterable[UOp]) -> UOp:
@@ -77,7 +82,7 @@ def _rewrite_binders(
     return transform(kernel, visit)
 
 
-def _reduce(like: UOp, value: UOp, ranges: Sequence[UOp], *, innermost: bool = False) -> UOp:
+def part_of(like: UOp, value: UOp, ranges: Sequence[UOp], *, innermost: bool = False) -> UOp:
     """A part of the reduction `like`. Only the innermost part sees the products."""
     if not ranges:
         return value
@@ -93,13 +98,22 @@ class Split:
     axis: int
     factor: int
     inner: int
+    evenly: bool = False
+    """The last trip is not shorter. If need be it starts early, and repeats some points."""
 
     def apply(self, kernel: UOp) -> UOp:
-        whole = _free_range(kernel, self.axis)
+        whole = free_range(kernel, self.axis)
         outer, inner = _halves(whole, self.factor, self.inner)
+        start = outer * self.factor
+        if self.evenly:
+            inner = new_range(self.inner, UOp.const(self.factor))
+        if self.evenly and not divides(self.factor, whole):
+            if not may_overlap(kernel, whole, self.factor):
+                raise CompileError(f"the points of range {self.axis} cannot be repeated")
+            start = start.minimum(whole.src[0] - self.factor)
         return _rewrite_binders(
             kernel,
-            {whole: outer * self.factor + inner},
+            {whole: start + inner},
             lambda node, src, ranges, at: _with_ranges(
                 node, src, (*ranges[:at], outer, inner, *ranges[at + 1 :])
             ),
@@ -114,9 +128,9 @@ class Merge:
     inner: int
 
     def apply(self, kernel: UOp) -> UOp:
-        outer, inner = _free_range(kernel, self.outer), _free_range(kernel, self.inner)
+        outer, inner = free_range(kernel, self.outer), free_range(kernel, self.inner)
         size = inner.src[0]
-        merged = _range(self.outer, outer.src[0] * size)
+        merged = new_range(self.outer, outer.src[0] * size)
 
         def rebuild(node: UOp, src: tuple[UOp, ...], ranges: Ranges, at: int) -> UOp:
             if node.closes[at + 1 : at + 2] != (inner,) or size.scopes:
@@ -139,10 +153,11 @@ class Reorder:
                 return None
             wanted = iter(self.axes)
             order = [by_id[next(wanted) if axis in self.axes else axis] for axis in by_id]
-            for depth, (new, old) in enumerate(zip(order, by_id.values(), strict=True)):
-                moves_ordered = new is not old and new.arg.kind is AxisKind.ORDERED
-                if moves_ordered or new.src[0].scopes.intersection(order[depth:]):
-                    raise CompileError(f"ranges cannot run in the order {self.axes}")
+            is_sized_later = any(
+                r.src[0].scopes.intersection(order[n:]) for n, r in enumerate(order)
+            )
+            if is_sized_later or _ordered(order) != _ordered(by_id.values()):
+                raise CompileError(f"ranges cannot run in the order {self.axes}")
             return _with_ranges(node, src, order)
 
         return transform(kernel, visit)
@@ -156,7 +171,7 @@ class Mark:
     kind: AxisKind
 
     def apply(self, kernel: UOp) -> UOp:
-        old = _free_range(kernel, self.axis)
+        old = free_range(kernel, self.axis)
         return substitute(kernel, {old: old.replace(arg=Axis(self.axis, self.kind))})
 
 
@@ -172,7 +187,7 @@ class Block:
     inner: int
 
     def apply(self, kernel: UOp) -> UOp:
-        whole = _free_range(kernel, self.axis)
+        whole = free_range(kernel, self.axis)
         outer, value, inside = whole, whole, []
         if self.factor > 1:
             outer, inner = _halves(whole, self.factor, self.inner)
@@ -180,8 +195,8 @@ class Block:
 
         def rebuild(node: UOp, src: tuple[UOp, ...], ranges: Ranges, at: int) -> UOp:
             within = (*inside, *ranges[at + 1 :])
-            block = _reduce(node, src[0], within, innermost=True)
-            return _reduce(node, block, (*ranges[:at], outer), innermost=not within)
+            block = part_of(node, src[0], within, innermost=True)
+            return part_of(node, block, (*ranges[:at], outer), innermost=not within)
 
         return _rewrite_binders(kernel, {whole: value}, rebuild)
 
@@ -194,13 +209,15 @@ class Lanes:
     count: int
     lane: int
     tail: int
+    kind: AxisKind = AxisKind.VECTOR
+    """Or `UNROLL`, for partial results that are vectors already."""
 
     def apply(self, kernel: UOp) -> UOp:
-        whole = _free_range(kernel, self.axis)
+        whole = free_range(kernel, self.axis)
         size = whole.src[0]
-        trips = _range(self.axis, size // self.count)
-        lane = _range(self.lane, UOp.const(self.count), AxisKind.VECTOR)
-        tail = _range(self.tail, size % self.count, AxisKind.VECTOR)
+        trips = new_range(self.axis, size // self.count)
+        lane = new_range(self.lane, UOp.const(self.count), self.kind)
+        tail = new_range(self.tail, size % self.count, self.kind)
         parts: list[tuple[UOp, UOp, list[UOp]]] = []  # The lanes, their position, their loop.
         if trips.src[0].bounds == (1, 1):
             parts.append((lane, lane, []))
@@ -216,59 +233,8 @@ class Lanes:
             totals = []
             for lanes, position, loop in parts:
                 value = substitute(src[0], {whole: position})
-                inner = _reduce(node, value, others + loop, innermost=True)
-                totals.append(_reduce(node, inner, [lanes], innermost=inner is value))
+                inner = part_of(node, value, others + loop, innermost=True)
+                totals.append(part_of(node, inner, [lanes], innermost=inner is value))
             return totals[0] if len(totals) == 1 else totals[0].apply(node.arg.op, *totals)
-
-        return transform(kernel, visit)
-
-
-@dataclass(frozen=True)
-class Pack:
-    """Stage a reduction's value, or one factor of it, over `axes`, laid out in that order.
-
-    The stage is filled in the loops that `axes` leave open, by ranges numbered from `first`.
-    """
-
-    reduction: int
-    """A range that the reduction closes."""
-    factor: int | None
-    axes: tuple[int, ...]
-    first: int
-    row: int = 1
-    """If above 1, the last axis is padded to this many elements."""
-    result: bool = False
-    """Stage the reduction's result instead."""
-
-    def apply(self, kernel: UOp) -> UOp:
-        anchor = find_range(kernel, self.reduction)
-        copies: dict[UOp, UOp] = {}
-        size, read, written = UOp.const(1), UOp.const(0), UOp.const(0)
-        for number, axis in enumerate(self.axes, self.first):
-            old = find_range(kernel, axis)
-            copies[old] = _range(number, substitute(old.src[0], copies))
-            extent = UOp.const(old.src[0].bounds.high) if old.src[0].scopes else old.src[0]
-            if self.row > 1 and axis == self.axes[-1]:
-                if extent.bounds.high > self.row:
-                    raise CompileError(f"range {axis} does not fit in a row of {self.row}")
-                extent = UOp.const(self.row)
-            size, read, written = size * extent, read * extent + old, written * extent + copies[old]
-        size, read, written = simplify(UOp.sink(size, read, written)).src
-
-        def pack(value: UOp) -> UOp:
-            allocation = Allocation(self.first, row=self.row)
-            memory = UOp(Ops.ALLOC, value.dtype.memory, (size,), allocation)
-            filled = loops.stage(memory, written, substitute(value, copies), [*copies.values()])
-            return loops.index(filled, read)
-
-        def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
-            if node.op is not Ops.REDUCE or anchor not in node.closes:
-                return None
-            if self.result:
-                return pack(node.replace(src=src))
-            if self.factor is None:
-                return _reduce(node, pack(src[0]), src[1:])
-            factors = [pack(x) if n == self.factor else x for n, x in enumerate(src[0].src)]
-            return node.replace(src=(src[0].replace(src=factors), *src[1:]))
 
         return transform(kernel, visit)

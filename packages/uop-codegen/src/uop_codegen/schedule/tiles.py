@@ -9,6 +9,7 @@ from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of
 from uop_codegen.schedule.products import Product
+from uop_codegen.schedule.tails import divides
 
 UNROLLED_TERMS = 4
 MIN_TERMS_TO_UNROLL = 1 << 20
@@ -66,9 +67,9 @@ def unroll_sums(draft: Draft, products: list[Product]) -> None:
     for product in products:
         summed = product.reduction.closes[-1]
         terms = math.prod(map(size_of, product.reduction.src[0].scopes))
-        if summed.src[0].op is not Ops.CONST or terms < MIN_TERMS_TO_UNROLL:
+        if terms < MIN_TERMS_TO_UNROLL:
             continue
-        if size_of(summed) < 2 * UNROLLED_TERMS:
+        if summed.src[0].op is Ops.CONST and size_of(summed) < 2 * UNROLLED_TERMS:
             draft.mark(summed.arg.id, AxisKind.UNROLL)
-        elif size_of(summed) % UNROLLED_TERMS == 0:
-            draft.mark(draft.split(summed.arg.id, UNROLLED_TERMS)[1], AxisKind.UNROLL)
+        elif divides(UNROLLED_TERMS, summed):
+            draft.mark(draft.split(summed.arg.id, UNROLLED_TERMS, evenly=True)[1], AxisKind.UNROLL)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest, Work, points_of, size_of, stride
+from uop_codegen.schedule.nests import Nest, Work, points_of, size_of
+from uop_codegen.schedule.transposes import is_strided, strided_cost, transpose_tiles
 
-GATHER, SCATTER = 1.5, 2.0
-"""The cost of one lane, in scalar operations."""
 HORIZONTAL_REDUCTION = 8
-TRANSPOSE_TILE = 16
+TRANSPOSE_TILE = 64
+SHORT = 27
 HEAVY_BODY = 200
 """A body of this weight has enough independent work in one vector."""
 
@@ -50,16 +50,14 @@ def _with_lanes(draft: Draft, nest: Nest, axis: UOp | None, best: dict[Nest, Cho
         return Choice(cost, axes)
     body, size = covered(nest, axis), size_of(axis)
     used = size / math.ceil(size / draft.lanes_for(body))
-    cost += sum(work.trips * _lane_cost(work, axis, used) for work in body)
+    cost += sum(work.trips * _lane_cost(draft, work, axis, used) for work in body)
     if nest.is_reduction:
         cost += HORIZONTAL_REDUCTION * points_of(nest.outer) * len(nest.binders)
     return Choice(cost, (axis.arg.id, *axes))
 
 
-def _lane_cost(work: Work, axis: UOp, lanes: float) -> float:
-    if work.is_access and stride(work.node, axis) not in (0, 1, -1):
-        return GATHER if work.node.op is Ops.INDEX else SCATTER
-    return work.weight / lanes
+def _lane_cost(draft: Draft, work: Work, axis: UOp, lanes: float) -> float:
+    return strided_cost(draft, work, axis, lanes) if is_strided(work, axis) else work.weight / lanes
 
 
 def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
@@ -70,6 +68,7 @@ def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
     weight = sum(work.weight for work in body)
     # Several vectors at once hide the latency of an accumulator, or of a long chain of operations.
     vectors = 1 if weight > HEAVY_BODY else most_vectors if accumulates and weight < 16 else 2
+    vectors = draft.decide("vectors at once", vectors, 1, 2, 4)
     lanes = _fit(draft.lanes_for(body), vectors, axis)
     if nest.is_reduction:
         draft.lanes(axis_id, lanes)
@@ -78,20 +77,46 @@ def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
     order = [r.arg.id for r in nest.ranges if r.arg.kind is AxisKind.FREE]
     place = order.index(axis_id)
     hanging = {child.outer[-1].arg.id for child in nest.children}.intersection(order[:-1])
-    across = None if hanging else _transposed_axis(nest, axis, body)
-    outer, inner = draft.split(axis_id, lanes)
+    outer, inner = draft.split(axis_id, lanes, evenly=True)
     if hanging.intersection(order[place:]):
         order[place : place + 1] = [*outer, inner]
     else:
         order[place : place + 1] = outer
-        if across is not None and outer:
-            # Both sides of a transpose use whole cache lines within a tile.
-            tiles, row = draft.split(across, TRANSPOSE_TILE)
-            order[order.index(across) : order.index(across) + 1] = tiles
-            order.append(row)
         order.append(inner)
     draft.reorder(order)
+    if not hanging:
+        across = transpose_tiles(draft, inner, [r for r in order if r not in (*outer, inner)])
+        if across and outer:
+            _tile_for_cache(draft, across[0], outer[0], lanes)
     draft.mark(inner, AxisKind.VECTOR)
+
+
+def _tile_for_cache(draft: Draft, across: int, along: int, lanes: int) -> None:
+    """Both sides of a transpose use runs of whole cache lines within a tile."""
+    order = ids(draft.nests[across].ranges)
+    unrolled = [r for r in draft.nests[across].ranges[:-1] if r.arg.kind is AxisKind.UNROLL]
+    side = draft.decide("side of a transpose", TRANSPOSE_TILE, 16, 32, 128)
+    inside = []
+    for axis, step in ((along, lanes), (across, points_of(unrolled))):
+        if side > step:
+            tiles, inner = draft.split(axis, side // step)
+            order[order.index(axis) : order.index(axis) + 1] = tiles
+            inside.append(inner)
+    order[-1 - len(unrolled) : -1 - len(unrolled)] = inside
+    draft.reorder(order)
+
+
+def unroll_short_reductions(draft: Draft) -> None:
+    """Those that vectors run across, such as a stencil's taps or a point's coordinates."""
+    for child in dict.fromkeys(draft.nests.values()):
+        points = points_of(child.ranges)
+        is_short = child.is_reduction and points <= SHORT and points * child.weight <= HEAVY_BODY
+        is_plain = not child.children and all(r.arg.kind is AxisKind.FREE for r in child.ranges)
+        is_exact = all(r.src[0].op is Ops.CONST for r in child.ranges)
+        is_across = any(r.arg.kind is AxisKind.VECTOR for r in child.scopes)
+        if is_short and is_plain and is_exact and is_across:
+            for axis in ids(child.ranges):
+                draft.mark(axis, AxisKind.UNROLL)
 
 
 def _fit(native: int, vectors: int, axis: UOp) -> int:
@@ -101,13 +126,3 @@ def _fit(native: int, vectors: int, axis: UOp) -> int:
     while lanes > native and (size < lanes or (is_exact and size % lanes and size < 8 * lanes)):
         lanes //= 2
     return lanes
-
-
-def _transposed_axis(nest: Nest, axis: UOp, body: list[Work]) -> int | None:
-    """Another range, along which an access that is strided along `axis` is contiguous."""
-    for work in body:
-        if work.is_access and stride(work.node, axis) not in (0, 1, -1):
-            for other in nest.ranges:
-                if other.arg.kind is AxisKind.FREE and stride(work.node, other) == 1:
-                    return int(other.arg.id)
-    return None

@@ -107,6 +107,7 @@ class Ops(IntEnum):
     BROADCAST = auto()
     VECTOR = auto()
     LANE = auto()
+    SHUFFLE = auto()
     REDUCE_LANES = auto()
     MMA = auto()
     CUSTOM = auto()

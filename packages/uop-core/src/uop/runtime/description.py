@@ -48,6 +48,8 @@ class Description:
     vector_registers: int = 0
     caches: tuple[int, ...] = ()
     """Bytes in each level of cache, nearest first."""
+    cores: int = 1
+    """What the machine has, whatever the option `threads`. It may steer no order of operations."""
     local_memory: int = 0
     """Bytes that one iteration of a parallel loop may stage and expect to stay near."""
     matrix_instructions: tuple[tuple[MatrixShape, DType], ...] = ()

@@ -59,7 +59,7 @@ def find_contraction(nest: Nest) -> Contraction | None:
         return None
     products = []
     for child in costly:
-        sides = products_in(child)
+        sides = [side for side in products_in(child) if side.is_sum_of_products]
         if not sides or sides[0].reduction.dtype is dtypes.index:
             return None
         # Columns are the side along which the results are contiguous.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from uop.ir import Math, Ops, UOp
-from uop.ir.algebra import linear_form
+from uop.ir import Math, Ops
 from uop.ir.sizes import typical_count
 from uop.runtime.description import Grid
-from uop_codegen.gpu.schedule.steps import Release
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest, stride
+from uop_codegen.schedule.nests import Nest
+from uop_codegen.schedule.scatters import Release, never_collides
 
 _WORD = 4
 
@@ -18,7 +17,7 @@ def release_scatter(draft: Draft, grid: Grid, nest: Nest) -> None:
     if len(nest.binders) > 1 or any(work.node.op is Ops.SCAN for work in nest.work):
         return
     (scatter,) = nest.binders
-    apart = [axis for axis in nest.ranges if _never_collides(scatter, axis)]
+    apart = [axis for axis in nest.ranges if never_collides(scatter, axis)]
     dtype = scatter.dtype.scalar
     # Any device can swap a word, which is slow, but not as slow as running on a few threads.
     is_native = (scatter.arg, dtype) in grid.atomics
@@ -30,17 +29,3 @@ def release_scatter(draft: Draft, grid: Grid, nest: Nest) -> None:
         draft.apply(Release(tuple(ids(nest.ranges)), atomic=True))
     elif apart:
         draft.apply(Release(tuple(ids(apart))))
-
-
-def _never_collides(scatter: UOp, axis: UOp) -> bool:
-    """Whether the range is a digit of the position: other terms lie wholly above or below it."""
-    step = abs(stride(scatter, axis) or 0)
-    if not step:
-        return False
-    period = step * max(axis.src[0].bounds.high, 1)
-    below = sum(
-        abs(factor) * (term.bounds.high - term.bounds.low)
-        for term, factor in linear_form(scatter.src[1]).terms.items()
-        if term is not axis and term.scopes and factor % period
-    )
-    return bool(below < step)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from uop import dtypes
 from uop.errors import CompileError
-from uop.ir import Axis, AxisKind, Ops, UOp, loops, substitute, transform
+from uop.ir import Axis, AxisKind, Ops, UOp, loops, transform
 from uop.ir.algebra import simplify
-from uop_codegen.build_loops import ATOMIC
 from uop_codegen.schedule.steps import find_range
 
 
@@ -79,26 +78,3 @@ class Enclose:
         earlier = UOp.sink(*[x.src[0] for x in reached if x.op is Ops.INDEX]).toposort()
         held = {x for x in reached if not x.scopes} - set(earlier) if self.axis is None else set()
         return transform(kernel, visit)
-
-
-@dataclass(frozen=True)
-class Release:
-    """Ordered ranges of a scatter become free, and go outermost.
-
-    Either their iterations never write the same element, or the writes become `atomic`.
-    """
-
-    axes: tuple[int, ...]
-    atomic: bool = False
-
-    def apply(self, kernel: UOp) -> UOp:
-        old = [find_range(kernel, axis) for axis in self.axes]
-        new = [x.replace(arg=Axis(x.arg.id, AxisKind.FREE)) for x in old]
-
-        def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
-            if new[0] not in node.closes:
-                return None
-            rest = [x for x in src[3:] if x not in new]
-            return node.replace(src=(*src[:3], *new, *rest), tag=ATOMIC if self.atomic else None)
-
-        return transform(substitute(kernel, dict(zip(old, new, strict=True))), visit)

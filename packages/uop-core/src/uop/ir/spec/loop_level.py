@@ -131,6 +131,15 @@ def _one_of_lanes(node: UOp) -> Problems:
         yield f"its lane must be one of {vector.lanes}, but is {node.arg}"
 
 
+def _picks_lanes(node: UOp) -> Problems:
+    first = node.src[0].dtype
+    yield from expect_dtype("its dtype", node.dtype, first.vec(len(node.arg)))
+    for source in node.src[1:]:
+        yield from expect_dtype("each source", source.dtype, first)
+    if not all(0 <= lane < first.lanes * len(node.src) for lane in node.arg):
+        yield f"its sources have {first.lanes * len(node.src)} lanes, but it picks {node.arg}"
+
+
 def _matrices(node: UOp) -> Problems:
     (a, b, c), (m, n, k) = node.src, node.arg
     yield from expect_dtype("a", a.dtype, a.dtype.vec(m * k))
@@ -182,6 +191,7 @@ _FORMS = {
     Ops.BROADCAST: Form(_VECTOR, (ELEMENT,), rules=(_made_of_scalars,)),
     Ops.VECTOR: Form(_VECTOR, more=ELEMENT, rules=(_made_of_scalars,)),
     Ops.LANE: Form(ELEMENT, (_VECTOR,), arg=(int,), rules=(_one_of_lanes,)),
+    Ops.SHUFFLE: Form(_VECTOR, (_VECTOR,), _VECTOR, arg=(tuple,), rules=(_picks_lanes,)),
     Ops.REDUCE_LANES: Form(
         ELEMENT, (_VECTOR,), arg=(Ops,), rules=(_one_of_lanes, combines_elements)
     ),

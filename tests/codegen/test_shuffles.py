@@ -1,0 +1,81 @@
+"""Strided accesses become contiguous ones and shuffles, and move the same elements."""
+
+from itertools import cycle
+
+import numpy as np
+import pytest
+
+import uop
+
+pytestmark = pytest.mark.usefixtures("exact_sizes")
+
+DTYPES = [np.float32, np.float64, np.int8, np.int16, np.bool_]
+
+
+def numbered(*shape, dtype=np.float32):
+    values = np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape)
+    return values % 3 == 0 if dtype is np.bool_ else values.astype(dtype)
+
+
+def without_gathers(function, *arrays):
+    """The result of a function whose kernels hold no gather and no scatter."""
+    with uop.profile() as profile:
+        result = function(*map(uop.asarray, arrays)).numpy()
+    for launch in profile.launches:
+        assert "masked.gather" not in launch.source
+        assert "masked.scatter" not in launch.source
+    return result
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [*zip(DTYPES, cycle([(67, 133), (256, 192)]))])
+def test_a_transpose_is_done_in_registers(dtype, shape):
+    array = numbered(*shape, dtype=dtype)
+    np.testing.assert_array_equal(without_gathers(lambda x: x.mT.contiguous(), array), array.T)
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 7])
+def test_short_rows_are_taken_apart_and_put_together(width):
+    tall, wide = numbered(257, width), numbered(width, 259)
+    for array in (tall, wide):
+        np.testing.assert_array_equal(without_gathers(lambda x: x.mT.contiguous(), array), array.T)
+    np.testing.assert_array_equal(without_gathers(lambda x: x.sum(axis=1), tall), tall.sum(axis=1))
+
+
+@pytest.mark.parametrize("step", [2, 3, 4])
+def test_a_small_stride_is_read_whole(step):
+    array = numbered(128 * step + 1)
+
+    def differences(x):
+        return x[step::step] - x[:-step:step] * x[1::step]
+
+    np.testing.assert_array_equal(without_gathers(differences, array), differences(array))
+
+
+def test_a_strided_write_leaves_the_gaps_alone():
+    array, values = numbered(130, 7), -numbered(3, 130)
+    x = uop.asarray(array)
+    x[:, 1:4] = uop.asarray(values).mT
+    array[:, 1:4] = values.T
+    np.testing.assert_array_equal(x.numpy(), array)
+
+
+def test_an_update_in_place_runs_no_point_twice():
+    array, other = numbered(67, 133), numbered(133, 67)
+    x = uop.asarray(array)
+    x += uop.asarray(other).mT
+    np.testing.assert_array_equal(x.numpy(), array + other.T)
+
+
+def test_a_kernel_on_points_loads_and_stores_whole_vectors():
+    @uop.kernel(boundscheck=False, wraparound=False)
+    def rotate(points: uop.Array[uop.float32, 2], out: uop.Array[uop.float32, 2]):
+        for i in uop.parallel(points.shape[0]):
+            out[i, 0] = points[i, 1] + points[i, 2]
+            out[i, 1] = points[i, 2] * 2
+            out[i, 2] = points[i, 0]
+
+    points = numbered(1001, 3)
+    out = np.zeros_like(points)
+    rotate(points, out)
+    x, y, z = points.T
+    np.testing.assert_array_equal(out, np.stack([y + z, z * 2, x], axis=1))
