@@ -8,6 +8,7 @@ import sys
 from uop.ir import Group, Ops, UOp
 from uop.ir.tensors import unshaped
 from uop.plugins import PassContext
+from uop.runtime.origins import FOLLOWERS
 from uop.runtime.schedule import Request, Schedule
 from uop_schedule.fusion import fuse_graph
 from uop_schedule.kernels import Memories, Step, build_steps
@@ -56,8 +57,12 @@ def _schedule(prepared: Prepared, request: Request, context: PassContext) -> Sch
     slots, sizes = plan_memory(launches, homes, prepared.outputs, request.first_free_slot)
     calls = [kernel_call(launch, slots, memories) for launch in launches]
     own = [c.kernel for c, steps in zip(calls, launches, strict=True) if steps[0].call is None]
+    shared = share_kernels(calls, own)
+    for follower in FOLLOWERS:
+        written = [[value for step in steps for value in step.results] for steps in launches]
+        follower([(call.kernel, values) for call, values in zip(shared, written, strict=True)])
     return Schedule(
-        calls=share_kernels(calls, own),
+        calls=shared,
         outputs=tuple(slots[output] for output in prepared.outputs),
         overwritten=frozenset(slots[home] for home in homes.values() if home.op is Ops.BUFFER),
         new_slots=sizes,
