@@ -8,7 +8,7 @@ from uop.runtime import programs
 from uop.runtime.memory_cache import MemoryCache
 from uop.runtime.variants import GUESSES, Variants
 
-LARGE, SMALL = 1e9, 10
+LARGE, SMALL = 1e6, 10
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +34,10 @@ def test_large_sizes_that_repeat_all_get_their_code_at_once():
 
 def test_a_loop_that_uses_each_size_a_few_times_stops_compiling():
     assert max(owners(np.repeat(range(2000), 3).tolist(), LARGE)) < 16
+
+
+def test_sizes_whose_runs_outweigh_a_compile_always_get_their_code():
+    assert owners(np.repeat(range(200), 2).tolist(), 1e10) == set(range(200))
 
 
 def launched(function, *shapes):

@@ -1,5 +1,6 @@
 """A `jit` function that has been called many times still notices every change."""
 
+import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import pytest
 
 import uop
 from uop import nn, optim
+from uop.runtime.collector import collector_paused
 from uop_tensor.tracing import jit as jit_module
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -107,6 +109,17 @@ def test_an_old_value_of_updated_state_is_kept():
     old = state * 1
     assert [step().item() for _ in range(3)] == [24, 28, 32]
     assert old.tolist() == [[5, 5], [5, 5]]
+
+
+def test_captured_state_is_released_with_the_function():
+    def stepping(state):
+        return warmed(lambda: (state.__iadd__(1), None)), weakref.ref(state._cell.storage)
+
+    with collector_paused():
+        step, storage = stepping(vector(0, 0))
+        assert storage() is not None
+        del step
+        assert storage() is None
 
 
 def test_a_fault_marks_only_its_own_result():

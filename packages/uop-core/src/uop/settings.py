@@ -6,7 +6,6 @@ for the same values, so it is a cheap key for a cache.
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -197,6 +196,8 @@ def options(**changes: Unpack[Changes]) -> Iterator[Options]:
 def _normalized(changes: Mapping[str, Any]) -> dict[str, Any]:
     for name in changes:
         if name not in _DOMAINS:
+            import difflib  # noqa: PLC0415
+
             close = difflib.get_close_matches(name, _DOMAINS, n=1)
             advice = f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(_DOMAINS)}."
             raise OptionError(f"uop has no option {name!r}. {advice}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -14,7 +13,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     """A new file beside `path`, which takes its name once the block has ended and it is on disk."""
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
-    temporary = os.path.join(folder, f".uop-{secrets.token_hex(8)}.tmp")
+    temporary = os.path.join(folder, f".uop-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
             with contextlib.suppress(FileNotFoundError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -97,7 +98,9 @@ class _Compiled(Recording):
             code.return_made(self._structure, self._new)
         else:
             code.add("cells += map(StoredCell, map(of_buffer, made, repeat.devices))")
-            code.add(f"return {refer(self._results_of)}(cells, [{', '.join(code.leaves)}], values)")
+            # A copy's, since in a cycle the captured tensors would await a collection.
+            results_of = refer(copy.copy(self)._results_of)
+            code.add(f"return {results_of}(cells, [{', '.join(code.leaves)}], values)")
         return code.finish()
 
 

@@ -43,7 +43,6 @@ class Writer:
         self._lines: list[str] = []
         self._scope: dict[str, Any] = {
             "DECLINED": DECLINED,
-            "Tensor": Tensor,
             "StoredCell": StoredCell,
             "from_cell": from_cell,
             "of_buffer": Storage.of_buffer,
@@ -156,7 +155,7 @@ class Writer:
     def _test_tensor(self, name: str, tensor: Tensor, cell: str) -> None:
         steps = len(tensor._view)
         has_steps = f"len({name}._view) == {steps}" if steps else f"not {name}._view"
-        self.require(f"type({name}) is Tensor", has_steps)
+        self.require(f"type({name}) is {self.refer(type(tensor))}", has_steps)
         for place, step in enumerate(tensor._view):
             self.require(f"{name}._view[{place}][:3] == {self.refer(step[:3])}")
             for axis in range(len(step.offsets)):

@@ -18,6 +18,8 @@ _HOT_CALLS = 8
 _HOT_WEIGHT = 16
 _CALL_WEIGHT = 1 / 64
 """What a call counts for however small it is, where large work counts for 1."""
+_COMPILE_WEIGHT = 4096
+"""So much work takes about as long as its compile."""
 _DOUBLING = 8
 """After each so many sizes have their own code, the next ones need twice the calls."""
 _REMEMBERED = 1024
@@ -65,9 +67,10 @@ class Variants:
         return usage
 
     def _review(self, usage: Usage) -> None:
+        weight = usage.weight + _CALL_WEIGHT
         # The doubling ends the compiles of a loop that uses each of its sizes a few times.
-        repeats = 2 << self._owners // _DOUBLING
-        hot = max(_HOT_CALLS * repeats, _HOT_WEIGHT / (usage.weight + _CALL_WEIGHT))
+        repeats = max(min(2 << self._owners // _DOUBLING, _COMPILE_WEIGHT / weight), 2)
+        hot = max(_HOT_CALLS * repeats, _HOT_WEIGHT / weight)
         if usage.calls >= repeats and usage.may_repay:
             usage.may_repay = False
             self._guesses = min(self._guesses + 1, GUESSES)
