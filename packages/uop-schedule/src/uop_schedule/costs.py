@@ -134,9 +134,10 @@ def estimate(nodes: Sequence[UOp], stored: Collection[UOp]) -> dict[UOp, Cost]:
                 continue
             # What is costly and repeated will be staged, or hoisted out of the loop.
             is_staged = node.op is Ops.EXPAND or _is_costly_and_shared(operand, cost, users)
+            is_staged |= node.op is Ops.PAD and cost.finishes is not None
             work += min(cost.work, LOAD) if is_staged else cost.work
             follows_thin |= cost.follows_thin
-            if len(users[operand]) == 1 and node.op not in (Ops.EXPAND, Ops.REDUCE):
+            if len(users[operand]) == 1 and node.op not in (Ops.EXPAND, Ops.REDUCE, Ops.PAD):
                 finishes = finishes or cost.finishes
         if node.op in (Ops.CONST, Ops.VARIABLE) or (
             node.op in Group.ELEMENTWISE and all(costs[x].is_scalar for x in operands)

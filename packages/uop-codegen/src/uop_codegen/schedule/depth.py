@@ -13,6 +13,7 @@ from uop_codegen.schedule.nests import Nest, points_of, size_of, stride
 from uop_codegen.schedule.products import products_in, reads_of
 
 MIN_DEPTH = 4096
+DEPTH_PER_SIDE = 16
 BLOCK_DEPTH = 512
 OPERANDS_PER_PARTIAL = 4
 """The partial results stay this many times smaller than the operands."""
@@ -30,7 +31,7 @@ def stage_deep_blocks(draft: Draft, nest: Nest) -> list[int]:
     depth, rows, columns = (points_of(ranges) for ranges in (summed, product.rows, product.columns))
     affordable = depth * (rows + columns) // (OPERANDS_PER_PARTIAL * rows * columns)
     blocks = min(depth // BLOCK_DEPTH, affordable, size_of(summed[0]))
-    if depth < MIN_DEPTH or blocks < 2:
+    if depth < max(MIN_DEPTH, DEPTH_PER_SIDE * max(rows, columns)) or blocks < 2:
         return []
 
     def place(axis_id: int) -> tuple[bool, bool, int]:
