@@ -7,6 +7,7 @@ import torch
 import uop
 from support.numpy_dtypes import DTYPES
 from uop_conformance.comparisons import assert_same
+from uop_tensor.graphs import ordering
 
 
 def scrambled(dtype, *shape):
@@ -134,3 +135,84 @@ def test_what_needs_no_data_for_its_shape_works_under_jit():
 
     found = [function(uop.arange(3), shift).tolist() for shift in (0, 1, 5)]
     assert found == [[0, 0, 7], [7, 0, 0], [0, 7, 0]]
+
+
+def assert_same_bits(tensor, expected):
+    found = tensor.numpy()
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(*(x.copy().view(f"u{x.itemsize}") for x in (found, expected)))
+
+
+def falling_order(array):
+    """Stable too: the rising order of the reversed rows, reversed."""
+    return array.shape[-1] - 1 - stable_order(array[..., ::-1])[..., ::-1]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_sorted_values_keep_the_order_and_the_bits_of_zeros_and_nans(dtype):
+    array = scrambled(dtype, 3, 1001)
+    array[1] = array[1, :2].repeat([500, 501])
+    rising, falling = uop.sort(array), uop.sort(array, descending=True)
+    uop.realize(rising, falling)
+    assert_same_bits(rising, np.take_along_axis(array, stable_order(array), -1))
+    assert_same_bits(falling, np.take_along_axis(array, falling_order(array), -1))
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [(np.int32, 4), (np.int32, 16), (np.int64, 8)])
+def test_the_network_sorts_with_vectors_of_any_width(dtype, lanes):
+    machine = ordering.Machine(1, lanes * np.dtype(dtype).itemsize)
+    for size in (17, 16_385, 300_001):
+        array = scrambled(dtype, 2, size)
+        found = uop.asarray(array)._map(ordering.sorted_values, 1, False, machine)
+        assert_same(found, np.sort(array))
+
+
+def test_values_and_places_sort_at_each_length_where_the_method_changes():
+    array = scrambled(np.float32, 2, 1_100_000)
+    both = uop.jit(lambda x, n: (uop.sort(x[:, :n]), uop.argsort(x[:, :n])))
+    x = uop.asarray(array)
+    for size in (16, 17, 97, 128, 4096, 4097, 1_100_000):
+        values, places = both(x, size)
+        assert_same(places, stable_order(array[:, :size]))
+        assert_same_bits(values, np.take_along_axis(array, places.numpy(), -1))
+
+
+def test_a_sort_of_values_has_its_gradient_under_every_transform():
+    array = np.random.default_rng(0).permuted(np.tile(np.arange(40, dtype="f"), (2, 1)), axis=1)
+
+    def ranked(sort):
+        return lambda x: (sort(x) * uop.arange(40)).sum()
+
+    compiled = uop.jit(uop.sort)
+    assert_same(compiled(uop.asarray(array)), np.sort(array))  # A trace with no gradient is first.
+    assert_same(uop.vmap(uop.sort)(uop.asarray(array)), np.sort(array))
+    for sort in (compiled, uop.vmap(uop.sort), uop.checkpoint(uop.sort)):
+        assert_same(uop.grad(ranked(sort))(uop.asarray(array)), array)
+    leaf = uop.asarray(array, requires_grad=True)
+    uop.jit(lambda: ranked(uop.sort)(leaf * 1))().backward()
+    assert_same(leaf.grad, array)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "k"),
+    [(np.float32, 50_001, 10), (np.int64, 1000, 3), (np.uint8, 9000, 200), (np.bool_, 300, 2)],
+)
+def test_topk_selects_what_a_stable_sort_puts_first(dtype, size, k):
+    array = scrambled(dtype, 4, size)
+    array[1], array[2], array[3] = np.sort(array[1]), np.sort(array[2])[::-1], array[3].max()
+    for largest, order in ((True, falling_order), (False, stable_order)):
+        values, indices = uop.topk(array, k, largest=largest)
+        assert_same(indices, order(array)[:, :k])
+        assert_same_bits(values, np.take_along_axis(array, indices.numpy(), -1))
+
+
+def test_topk_selects_on_every_device(device):
+    array = scrambled(np.float32, 2, 205)
+    assert_same(uop.topk(array.T, 3, 0).indices, falling_order(array)[:, :3].T)
+
+
+def test_topk_follows_symbolic_sizes_and_batches():
+    array = scrambled(np.float32, 2, 3000)
+    select = uop.jit(lambda x, n, k: uop.vmap(lambda row: uop.topk(row[:n], k).indices)(x))
+    for size, k in ((2999, 5), (2500, 6), (2001, 4), (50, 50)):
+        assert_same(select(uop.asarray(array), size, k), falling_order(array[:, :size])[:, :k])

@@ -8,6 +8,7 @@ from uop.errors import ShapeError
 from uop.ir import UOp
 from uop.plugins.registry import get_device
 from uop.settings import current_options
+from uop_tensor.gradients.history import history_of
 from uop_tensor.graphs import ordering
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits
 from uop_tensor.shapes import integer, parse_axis
@@ -27,10 +28,15 @@ def _lines(x: TensorLike, axis: int | None, name: str) -> tuple[Tensor, int]:
     return (x.flatten(), 0) if axis is None else (x, parse_axis(axis, x._dims, name))
 
 
-def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
-    grid = get_device(x.device).describe(current_options()).grid
-    chunk = _CHUNK_OF_A_GPU_THREAD if grid and grid.lockstep else _CHUNK_OF_A_CORE
-    return x._map(ordering.stable_order, axis, descending, chunk)
+def _machine(x: Tensor) -> ordering.Machine:
+    device = get_device(x.device).describe(current_options())
+    is_gpu = device.grid is not None and device.grid.lockstep
+    chunk = _CHUNK_OF_A_GPU_THREAD if is_gpu else _CHUNK_OF_A_CORE
+    return ordering.Machine(chunk, 0 if device.grid else device.vector_bytes)
+
+
+def _order(x: Tensor, axis: int, descending: bool, k: int | None = None) -> Tensor:
+    return x._map(ordering.stable_order, axis, descending, _machine(x), k)
 
 
 def reordered(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
@@ -63,6 +69,9 @@ def sort(
     """A sorted copy. Each element's gradient goes back to where the element came from."""
     refuse_keywords(other, "sort")
     x, line = _lines(x, axis, "sort")
+    machine, is_recorded = _machine(x), history_of(x._cell.current()) is not None
+    if not is_recorded and ordering.has_network(x._dims, line, machine):
+        return x._map(ordering.sorted_values, line, descending, machine)
     return reordered(x, _order(x, line, descending), line)
 
 
@@ -81,7 +90,7 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, *, largest: bool = True, **ot
     if k == 1 and largest:
         indices = x.argmax(line, keepdims=True)
     else:
-        indices = _order(x, line, largest)[(*(slice(None),) * line, slice(k))].copy()
+        indices = _order(x, line, largest, k)
     return TopK(reordered(x, indices, line), indices)
 
 

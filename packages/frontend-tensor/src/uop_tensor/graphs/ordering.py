@@ -2,16 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
 from uop import dtypes
-from uop.ir import Ops, UOp, tensors
+from uop.dtypes import DType
+from uop.ir import Dim, Ops, UOp, tensors
 from uop.ir.node import as_node
 from uop_tensor.graphs import joining
+from uop_tensor.graphs.bitonic import STEPS, network_kernel
 from uop_tensor.graphs.promotion import convert
 from uop_tensor.graphs.radix import DIGIT_BITS, sorting_kernel
-from uop_tensor.shapes import coordinates, count, number, replaced, to_dim
+from uop_tensor.graphs.ties import ties_kernel
+from uop_tensor.shapes import Shape, coordinates, count, number, replaced, to_dim
 
 SHORT_ROW = 96
 """Up to here, comparing all pairs in vectors costs less than the counters of a radix sort."""
+SHORT_ROW_OF_VALUES = 16
+"""Up to here, it also costs less than the smallest network."""
+PLACE_BITS = 12
+"""A network that carries each key's place in this many bits costs less than a radix sort."""
+
+
+class Machine(NamedTuple):
+    """What the choice of a sort depends on. Every choice is right on every device."""
+
+    chunk: int
+    """The most elements that a task of the radix sort takes."""
+    vector_bytes: int
+    """0 where a network would be slow."""
 
 
 def _keys(x: UOp, *, descending: bool) -> UOp:
@@ -27,18 +48,144 @@ def _keys(x: UOp, *, descending: bool) -> UOp:
     return ~keys if descending else keys
 
 
-def stable_order(x: UOp, axis: int, descending: bool, chunk: int) -> UOp:
-    """The indices that sort each line along `axis`. A task takes up to `chunk` elements."""
-    if count(x.shape) == 0:
-        return tensors.full(0, dtypes.int64, x.shape)
+def _along(x: UOp, axis: int, of_rows: Callable[[UOp], UOp]) -> UOp:
     order = [*(other for other in range(len(x.shape)) if other != axis), axis]
-    rows = tensors.permute(_keys(x, descending=descending), order)
-    if number(x.shape[axis]) <= SHORT_ROW:
-        places = _by_ranks(rows)
-    else:
-        places = _by_digits(rows, chunk, is_adaptive=x.dtype.is_integer and x.dtype.bits > 16)
     inverse = [order.index(position) for position in range(len(order))]
-    return tensors.permute(places, inverse).cast(dtypes.int64)
+    return tensors.permute(of_rows(tensors.permute(x, order)), inverse)
+
+
+def _padded(rows: UOp, length: int) -> UOp:
+    """With the largest key, which a stable sort leaves behind even the largest of the row's."""
+    widths = [*[(0, 0)] * (len(rows.shape) - 1), (0, length - number(rows.shape[-1]))]
+    return joining.pad(rows, rows.dtype.max, widths)
+
+
+def _first(rows: UOp, length: Dim) -> UOp:
+    return tensors.shrink(rows, (0,) * len(rows.shape), (*rows.shape[:-1], length))
+
+
+def _scalars(*sizes: int) -> list[UOp]:
+    return [as_node(to_dim(size, 0, 1 << 40)) for size in sizes]
+
+
+def stable_order(
+    x: UOp, axis: int, descending: bool, machine: Machine, k: int | None = None
+) -> UOp:
+    """The indices that sort each line along `axis`, or the first `k` of them."""
+    taken = x.shape[axis] if k is None else to_dim(k, 0)
+    if count(shape := replaced(x.shape, axis, taken)) == 0:
+        return tensors.full(0, dtypes.int64, shape)
+
+    def of_rows(keys: UOp) -> UOp:
+        block = 0 if k is None else _block_to_select(number(keys.shape[-1]), k)
+        if block:
+            return _by_selection(keys, taken, block, machine)
+        places = _places(keys, machine, are_close=x.dtype.is_integer)
+        return places if k is None else _first(places, taken)
+
+    return _along(_keys(x, descending=descending), axis, of_rows).cast(dtypes.int64)
+
+
+def _places(keys: UOp, machine: Machine, *, are_close: bool = False) -> UOp:
+    size, bits = number(keys.shape[-1]), keys.dtype.bits
+    if size <= SHORT_ROW:
+        return _by_ranks(keys)
+    if machine.vector_bytes and bits <= 32 and size <= 1 << PLACE_BITS:
+        wide = dtypes.signed(max(2 * bits, 32))
+        places = coordinates(keys.shape, len(keys.shape) - 1).cast(wide)
+        return _by_network(keys.cast(wide) << PLACE_BITS | places, machine) & (1 << PLACE_BITS) - 1
+    return _by_digits(keys, machine.chunk, is_adaptive=are_close and bits > 16)
+
+
+def _block_to_select(size: int, k: int) -> int:
+    """The length that makes blocks about as many as the elements of `k` of them, or 0 to sort."""
+    block = 8
+    while 2 * k * block * block < size:
+        block *= 2
+    return block if size > SHORT_ROW and 3 * k * block <= size else 0
+
+
+def _by_selection(keys: UOp, k: Dim, block: int, machine: Machine) -> UOp:
+    """The first `k` places. They lie in the `k` blocks whose own least keys come first.
+
+    So one pass reads the row, whatever its order, and the rest is two small sorts.
+    """
+    lead, last, size = keys.shape[:-1], len(keys.shape) - 1, keys.shape[-1]
+    blocks = to_dim((number(size) + block - 1) // block, 1)
+    cut = tensors.reshape(_padded(keys, number(blocks) * block), (*lead, blocks, block))
+    chosen = _first(_places(tensors.reduce(cut, Ops.MIN, [last + 1]), machine), k)
+    # In the order of the row, so that ties fall as they would in it.
+    chosen = chosen.cast(dtypes.unsigned(32 if number(blocks) < 1 << 32 else 64))
+    chosen = reordered(chosen, _places(chosen, machine), last).cast(dtypes.index)
+    shape = (*lead, k, block)
+    starts = tensors.expand(tensors.reshape(chosen, (*lead, k, 1)), shape) * block
+    places = starts + coordinates(shape, last + 1)
+    places = tensors.reshape(places, (*lead, tensors.product((k, block))))
+    found = reordered(keys, places.minimum(as_node(size) - 1), last)
+    candidates = (places < size).where(found, keys.dtype.max)
+    return reordered(places, _first(_places(candidates, machine), k), last)
+
+
+def has_network(shape: Shape, axis: int, machine: Machine) -> bool:
+    """Whether `sorted_values` is the fastest way."""
+    is_long = number(shape[axis]) > SHORT_ROW_OF_VALUES
+    return bool(machine.vector_bytes and is_long and count(shape) != 0)
+
+
+def sorted_values(x: UOp, axis: int, descending: bool, machine: Machine) -> UOp:
+    """The elements in their stable order, found with no indices, so no gradient passes."""
+
+    def of_rows(rows: UOp) -> UOp:
+        keys = _reversible_keys(rows)
+        wide = keys.cast(dtypes.signed(max(keys.dtype.bits, 32)))
+        wide = ~_by_network(~wide, machine) if descending else _by_network(wide, machine)
+        values = _from_reversible_keys(wide.cast(keys.dtype), x.dtype)
+        if not x.dtype.is_float:
+            return values
+        sizes = _scalars(count(rows.shape[:-1]), number(rows.shape[-1]))
+        return tensors.call(ties_kernel(x.dtype), [values, rows], sizes, writes=(0,))[0]
+
+    return _along(x, axis, of_rows)
+
+
+def _negatives_flipped(bits: UOp) -> UOp:
+    """From sign and magnitude to two's complement with two zeros, and back."""
+    return bits ^ (bits >> bits.dtype.bits - 1) & bits.dtype.max
+
+
+def _negative_nans(dtype: DType) -> int:
+    infinity = np.array(np.inf, dtype.numpy).view(dtypes.signed(dtype.bits).numpy)
+    return int(dtypes.signed(dtype.bits).max) - int(infinity)
+
+
+def _reversible_keys(x: UOp) -> UOp:
+    """Signed integers in the order of the elements, and another for each pattern of bits."""
+    signed = dtypes.signed(x.dtype.bits)
+    if x.dtype.is_float:  # The negative NaNs would come first, and wrap around to come last.
+        return _negatives_flipped(x.bitcast(signed)) - _negative_nans(x.dtype)
+    if x.dtype.is_bool or x.dtype.is_signed:
+        return x.cast(signed)
+    return x.bitcast(signed) ^ signed.min
+
+
+def _from_reversible_keys(keys: UOp, dtype: DType) -> UOp:
+    if dtype.is_float:
+        return _negatives_flipped(keys + _negative_nans(dtype)).bitcast(dtype)
+    if dtype.is_bool or dtype.is_signed:
+        return keys.cast(dtype)
+    return (keys ^ keys.dtype.min).bitcast(dtype)
+
+
+def _by_network(rows: UOp, machine: Machine) -> UOp:
+    """Rows of signed integers, sorted."""
+    lanes, size = machine.vector_bytes // rows.dtype.itemsize, number(rows.shape[-1])
+    levels = STEPS
+    while lanes << levels < size:
+        levels += 1
+    sizes = _scalars(count(rows.shape[:-1]), (size + lanes - 1) // lanes, levels)
+    kernel = network_kernel(rows.dtype, lanes)
+    (keys,) = tensors.call(kernel, [_padded(rows, lanes << levels)], sizes, writes=(0,))
+    return _first(keys, rows.shape[-1])
 
 
 def _by_ranks(rows: UOp) -> UOp:
@@ -67,18 +214,15 @@ def _by_digits(rows: UOp, chunk: int, *, is_adaptive: bool) -> UOp:
         rounds.append(sum(needed[1:], needed[0]))
     chunks = (size + chunk - 1) // chunk
     length = (size + chunks - 1) // chunks
-    # The sort is stable, so the padding stays behind even the largest keys.
-    widths = [*[(0, 0)] * (rank - 1), (0, chunks * length - size)]
-    keys = joining.pad(rows, rows.dtype.max, widths)
+    keys = _padded(rows, chunks * length)
     place = dtypes.int32 if chunks * length <= dtypes.int32.max else dtypes.int64
-    sizes = (count(rows.shape[:-1]), chunks, length)
     _, places = tensors.call(
         sorting_kernel(rows.dtype, place, is_adaptive=is_adaptive),
         [keys, coordinates(keys.shape, rank - 1).cast(place), *rounds],
-        [as_node(to_dim(size, 0, 1 << 40)) for size in sizes],
+        _scalars(count(rows.shape[:-1]), chunks, length),
         writes=(0, 1),
     )
-    return tensors.shrink(places, (0,) * rank, rows.shape)
+    return _first(places, rows.shape[-1])
 
 
 def reordered(x: UOp, indices: UOp, axis: int) -> UOp:
