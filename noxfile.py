@@ -129,3 +129,17 @@ def statements(session: nox.Session) -> None:
     """Count what the optimiser removes from kernels, and draw docs/images/statements.png."""
     _install(session, "plots")
     session.run("python", "benchmarks/statements.py", *session.posargs)
+
+
+@nox.session(default=False)
+def onnx_operators(session: nox.Session) -> None:
+    """Run all of ONNX's node tests on `cpu`, and write docs/onnx_operators.md."""
+    _install(session)
+    session.run("python", "tests/onnx_frontend/node_cases.py", "--table")
+
+
+@nox.session(default=False)
+def bench_onnx(session: nox.Session) -> None:
+    """Measure beside ONNX Runtime. Arguments after -- go to benchmarks/onnx_models.py."""
+    _install(session, "onnx")
+    session.run("python", "benchmarks/onnx_models.py", *session.posargs)

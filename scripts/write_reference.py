@@ -22,6 +22,7 @@ MODULES = {
     "random": ("uop.random",),
     "nn": ("uop.nn", "uop.nn.init", "uop.nn.utils"),
     "functional": ("uop.nn.functional",),
+    "onnx": ("uop.onnx", "uop.onnx.backend"),
     "optim": ("uop.optim", "uop.optim.lr_scheduler"),
 }
 """The modules on each page. `Tensor` and the kernel frontend's names have pages of their own."""

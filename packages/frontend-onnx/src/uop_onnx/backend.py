@@ -67,6 +67,13 @@ class Backend(base.Backend):
         return Prepared(load(model, device=device.lower()))
 
     @classmethod
+    def run_model(
+        cls, model: ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """Load a model, and run it once."""
+        return cls.prepare(model, device).run(inputs)
+
+    @classmethod
     def run_node(
         cls,
         node: NodeProto,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import FunctionProto, NodeProto, TypeProto, helper
+from onnx import FunctionProto, NodeProto, TypeProto, defs, helper
 
 from uop.errors import UnsupportedError
 from uop_onnx.graph import Graph
@@ -15,7 +15,6 @@ from uop_onnx.values import Value, shape_of, type_of
 def expand(node: NodeProto, version: int, inputs: Sequence[Value], parser: Parser) -> Graph:
     """A definition may depend on the inputs' types and shapes, so it is found only now."""
     schema = find_schema(node, version)
-    assert schema is not None
     if versions := schema.context_dependent_function_opset_versions:
         types = [_declared(value).SerializeToString() for value in inputs]
         text = schema.get_context_dependent_function_with_opset_version(
@@ -29,7 +28,9 @@ def expand(node: NodeProto, version: int, inputs: Sequence[Value], parser: Parse
         raise UnsupportedError("the standard does not define it for these inputs and attributes")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     body.attribute_proto.extend(default for default in defaults if default.type)
-    graph = parser.function(body, node, Context({node.domain: version}))
+    graph = parser.function(
+        body, node, Context({"": defs.onnx_opset_version(), node.domain: version})
+    )
     parser.require_support()
     return graph
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import uop
 from uop import Tensor
 from uop.errors import UopError
+from uop_onnx import patterns
 from uop_onnx.evaluation import Evaluator
 from uop_onnx.graph import ABSENT, Graph, Node
 from uop_onnx.registry import Rule
@@ -18,32 +19,43 @@ def fold_constants(graph: Graph, constants: dict[int, Value], device: str) -> di
     """Remove the nodes that depend only on `constants`, and return those that are still read."""
     evaluator = Evaluator(constants, device)
     values = evaluator.values
-    columns: set[int] = set()
-    pending = [graph]
-    while pending:
-        current = pending.pop()
+    graphs = [graph]
+    for current in graphs:
         kept = []
         for node in current.nodes:
-            if (outputs := _folded(node, evaluator)) is not None:
+            if (outputs := _folded(node, evaluator)) is None:
+                kept.append(node)
+                graphs += node.subgraphs
+            else:
                 values.update(zip(node.outputs, outputs, strict=False))
-                continue
-            kept.append(node)
-            pending += node.subgraphs
-            if node.op == "MatMul" or (node.op == "Gemm" and not node.attributes.get("transB")):
-                columns.add(node.inputs[1])
         current.nodes = kept
-    remove_dead_nodes(graph)
+    for current in reversed(graphs):
+        patterns.rewrite(current, values)
+        _remove_dead_nodes(current)
     used = {slot: values[slot] for slot in graph.uses() if slot in values and slot != ABSENT}
     constants.clear()  # So that a weight's first copy goes as soon as its second is made.
     values.clear()
+    nodes = (node for current in graphs for node in current.nodes)
+    readers = {node.inputs[1]: node for node in nodes if node.op in ("Conv", "Gemm", "MatMul")}
     for slot, value in used.items():
-        if isinstance(value, Tensor) and value.ndim == 2 and slot in columns:
-            used[slot] = value.T.copy().realize().T
-        elif isinstance(value, Tensor):
-            used[slot] = value.copy().realize()
+        if isinstance(value, Tensor):
+            order = _memory_order(value, readers.get(slot))
+            stored = uop.permute_dims(value, order).copy().realize()
+            used[slot] = uop.permute_dims(stored, [order.index(n) for n in range(value.ndim)])
         elif isinstance(value, Narrow):
             uop.realize(value.values)
     return used
+
+
+def _memory_order(weight: Tensor, reader: Node | None) -> list[int]:
+    """The order of a weight's axes in which the kernel that reads it is fastest."""
+    axes = list(range(weight.ndim))
+    if reader is None or weight.ndim < 2:
+        return axes
+    if reader.op == "Conv":  # Taps, inputs, outputs: panels are then packed without gathers.
+        return [*axes[2:], 1, 0]
+    is_outputs_last = weight.ndim == 2 and not reader.attributes.get("transB")
+    return [1, 0] if is_outputs_last else axes  # Outputs, inputs, as `F.linear` has them.
 
 
 def _folded(node: Node, evaluator: Evaluator) -> Sequence[Value] | None:
@@ -65,7 +77,7 @@ def _elements(value: Value) -> int:
     return 0 if value is None else math.prod(shape_of(value))
 
 
-def remove_dead_nodes(graph: Graph) -> None:
+def _remove_dead_nodes(graph: Graph) -> None:
     live = set(graph.outputs)
     kept = []
     for node in reversed(graph.nodes):

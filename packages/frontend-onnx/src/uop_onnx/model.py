@@ -7,7 +7,6 @@ model runs without `jit` from then on, and reads what it needs as it goes.
 
 from __future__ import annotations
 
-import functools
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -100,6 +99,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<ONNX model from {list(self.inputs)} to {list(self.outputs)} on {self.device}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy traces for itself, since a trace reads the weights of the model that made it."""
+        return vars(self) | {"_traces": {}}
+
     def _listed(self) -> str:
         return ", ".join(map(repr, self.inputs)) or "none"
 
@@ -132,8 +135,8 @@ class Model:
             if len(self._traces) >= MAX_PINNED_TRACES:
                 self._traces = {}
             # Not a bound method: the cycle would keep the weights until a collection.
-            evaluate = functools.partial(Model._evaluate, weakref.proxy(self), key)
-            trace = self._traces[key] = uop.jit(evaluate)
+            model = weakref.proxy(self)
+            trace = self._traces[key] = uop.jit(lambda *given: model._evaluate(key, *given))
         return trace
 
     def _evaluate(self, pinned: tuple[_Pinned, ...], *given: Value) -> list[Any]:

@@ -58,7 +58,8 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def find_schema(node: NodeProto, version: int) -> defs.OpSchema | None:
+def find_schema(node: NodeProto, version: int) -> Any:
+    """The operator's `OpSchema`, whose stub lacks what tells of definitions, or `None`."""
     try:
         return defs.get_schema(node.op_type, version, _domain(node.domain))
     except (defs.SchemaError, TypeError):
@@ -98,7 +99,9 @@ class Parser:
             self._unsupported["sparse initializers"] += 1
             own |= {sparse.values.name: ABSENT for sparse in proto.sparse_initializer}
         for tensor in proto.initializer:
-            own[tensor.name] = self.initializers[tensor.name] = self._constant(tensor)
+            own[tensor.name] = self._constant(tensor)
+        if outer is None:
+            self.initializers = dict(own)
         for declared in proto.input:
             if declared.name not in own:
                 own[declared.name] = next(self._slots)
@@ -138,7 +141,7 @@ class Parser:
                 f"deeper than {MAX_DEPTH}. A function may not call itself."
             )
         for proto in protos:
-            reader = f"the {proto.op_type} node {proto.name!r}"
+            reader = f"the {_printable(proto.op_type)} node {proto.name!r}"
             inputs = [_find(scope, name, reader) if name else ABSENT for name in proto.input]
             key = (_domain(proto.domain), proto.op_type, proto.overload)
             if function := self._functions.get(key):
@@ -191,7 +194,8 @@ class Parser:
             resolved.attribute.extend(attributes.values())
             graph.nodes.append(Node(op, proto.name, inputs, outputs, values, version, resolved))
         else:
-            node = Node(op, proto.name, inputs, outputs, values, version, rule)
+            named = max((n + 1 for n, name in enumerate(proto.output) if name), default=0)
+            node = Node(op, proto.name, inputs, outputs[:named], values, version, rule)
             self._check(node, rule)
             graph.nodes.append(node)
         return outputs
@@ -230,7 +234,7 @@ class Parser:
         return helper.get_attribute_value(attribute)
 
 
-def is_defined(schema: defs.OpSchema) -> bool:
+def is_defined(schema: Any) -> bool:
     """Whether the standard defines an operator by others."""
     return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
 

@@ -72,8 +72,7 @@ def _accept_tensor(name: str, port: Port, given: Any, device: str) -> Tensor:
     else:
         tensor = uop.asarray(_converted(name, port, given), device=device)
     if port.shape is not None and not _fits(tensor.shape, port.shape):
-        wanted = ", ".join("?" if size is None else str(size) for size in port.shape)
-        raise ShapeError(f"the input {name!r} must have the shape ({wanted}), not {tensor.shape}")
+        raise ShapeError(f"the input {name!r} must have the shape {port.shape}, not {tensor.shape}")
     return tensor
 
 

@@ -37,12 +37,15 @@ class Call:
 @dataclass(frozen=True)
 class Rule:
     function: Callable[..., Any]
-    signature: inspect.Signature
-    since: int
-    known: frozenset[int]
-    moves: bool
-    random: bool
-    raw: bool
+    since: int = 1
+    known: frozenset[int] = frozenset()
+    moves: bool = False
+    random: bool = False
+    raw: bool = False
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
 
     def choices(self, attribute: str) -> set[str]:
         """The strings that the attribute's annotation lists in a `Literal`. It may list none."""
@@ -81,9 +84,8 @@ def operator(
     """
 
     def register(function: Function) -> Function:
-        signature = inspect.signature(function)
-        positions = frozenset(map(list(signature.parameters).index, known))
-        rule = Rule(function, signature, since, positions, moves, random, raw)
+        positions = frozenset(map(list(inspect.signature(function).parameters).index, known))
+        rule = Rule(function, since, positions, moves, random, raw)
         _RULES.setdefault(name, []).append(rule)
         return function
 

@@ -71,9 +71,7 @@ def _range(start: Array, limit: Array, delta: Array, **_: object) -> Array | Non
     return None if numbers[HOST_ELEMENTS:] else np.array(numbers, start.dtype)
 
 
-def _product(
-    x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Array | None:
+def _product(x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
     if x.ndim != 1 or noop_with_empty_axes:
         return None
     return x.prod(tuple(_listed(axes) or [0]), x.dtype, keepdims=bool(keepdims))

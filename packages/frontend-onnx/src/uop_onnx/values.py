@@ -68,8 +68,8 @@ class DataNeededError(TraceError):
     def __init__(self, placeholders: set[UOp]) -> None:
         super().__init__(
             "a shape, a branch or a loop of this model depends on a tensor's data, which is not "
-            "known while jit, grad or vmap traces. Pass that input as a NumPy array, or call the "
-            "model outside the transform and use backward()."
+            "known while jit, grad or vmap traces. Make that input a constant of the traced "
+            "function, or call the model outside it and use backward()."
         )
         self.placeholders = placeholders
         self.inputs: set[int] = set()

@@ -11,6 +11,7 @@ import uop.nn.functional as F
 from uop import Tensor
 from uop_onnx.ops.shapes import axis_in, flatten
 from uop_onnx.registry import Call, operator
+from uop_tensor.nn.functional.activations import below_peak
 from uop_tensor.nn.functional.precision import rounded, wide
 
 
@@ -81,9 +82,18 @@ def softmax(x: Tensor, *, axis: int | None = None, call: Call) -> Tensor:
     return _on_lines(F.softmax, x, axis, call.version)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The peak's own 1 is kept out of the sum, so that a result near 0 keeps its digits."""
+    shifted = below_peak(wide(x), axis_in(axis, x.ndim))
+    powers, is_peak = uop.exp(shifted), shifted == 0
+    rest = uop.where(is_peak, powers - 1, powers).sum(axis, keepdims=True)
+    ties = is_peak.astype(shifted.dtype).sum(axis, keepdims=True) - 1
+    return rounded(shifted - uop.log1p(rest + ties), x)
+
+
 @operator("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int | None = None, call: Call) -> Tensor:
-    return _on_lines(F.log_softmax, x, axis, call.version)
+    return _on_lines(_log_softmax, x, axis, call.version)
 
 
 def _first_peak(x: Tensor, axis: int) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,12 +42,7 @@ def constant_of_shape(shape: Sequence[int], *, value: Array | None = None, call:
 @operator("Range", known=["start", "limit", "delta"])
 def range_(start: float, limit: float, delta: float, *, stash_type: int = 1, call: Call) -> Tensor:
     first, last, step = (np.asarray(number).item() for number in (start, limit, delta))
-    dtype = dtype_of(call.types[0])
-    if dtype is uop.float32:
-        # The count is of the quotient as float32 rounds it: 0.3 / 0.1 is 3, and not a little more.
-        count = math.ceil(np.float32(last - first) / np.float32(step))
-        last = first + (count - 0.5) * step
-    return uop.arange(first, last, step, dtype, device=call.device)
+    return uop.arange(first, last, step, dtype_of(call.types[0]), device=call.device)
 
 
 @operator("EyeLike")

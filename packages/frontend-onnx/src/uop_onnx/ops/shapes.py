@@ -110,10 +110,10 @@ def slice_(
         length = x.shape[axis_in(axis, x.ndim)]
         # Going backward from before the first element, ONNX takes that one and Python takes none.
         taken = range(length)[max(start, -length) : end : step]
-        stop = taken.stop if taken.stop >= 0 else None
-        key[axis] = slice(taken.start, stop, step if len(taken) > 1 else step // abs(step))
-        if not taken:
-            key[axis] = slice(0, 0)
+        if len(taken) > 1:
+            key[axis] = slice(taken.start, taken.stop if taken.stop >= 0 else None, step)
+        else:  # Its step may be too large for arithmetic on indices.
+            key[axis] = slice(taken.start, taken.start + 1) if taken else slice(0)
     return x[tuple(key)]
 
 
