@@ -9,7 +9,6 @@ import pytest
 import uop
 import uop.nn.functional as F
 from uop_codegen.schedule import choose
-from uop_codegen.schedule.draft import Draft
 
 
 @pytest.fixture
@@ -17,17 +16,14 @@ def decided_at_random(monkeypatch, exact_sizes):
     """Schedules for a machine with tiny caches, with each decision drawn from its alternatives."""
 
     def install(seed):
-        draws, original = random.Random(seed), choose.draft_schedule
+        draws, original = random.Random(seed), choose._draft
 
-        def decide(draft, name, *choices):
-            return draws.choice(choices)
+        def draft(kernel, context):
+            small = dataclasses.replace(context.device, caches=(8192, 32768), cores=1 + seed % 5)
+            changed = context._replace(device=small, decide=lambda _, *ways: draws.choice(ways))
+            return original(kernel, changed)
 
-        def draft_schedule(kernel, device, given={}):  # noqa: B006
-            small = dataclasses.replace(device, caches=(8 << 10, 32 << 10), cores=1 + seed % 5)
-            return original(kernel, small, given)
-
-        monkeypatch.setattr(Draft, "decide", decide)
-        monkeypatch.setattr(choose, "draft_schedule", draft_schedule)
+        monkeypatch.setattr(choose, "_draft", draft)
         return random.Random(seed).choice
 
     return install

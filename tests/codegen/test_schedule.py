@@ -100,7 +100,7 @@ def test_an_illegal_step_is_refused(steps, message):
 
 def test_the_chosen_steps_replay_to_the_chosen_kernel():
     kernel = matmul_kernel(211, 307, 401)
-    steps = choose_steps(kernel, CONTEXT.device)
+    steps = choose_steps(kernel, CONTEXT)
     assert {Split, Reorder, Pack, Mark} <= {type(step) for step in steps}
     assert replay(kernel, steps) is choose_schedule(kernel, CONTEXT)
 

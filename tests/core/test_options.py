@@ -125,6 +125,7 @@ def test_every_option_has_a_variable():
         "decompose": ("yes", True),
         "fast_division": ("off", False),
         "target": ("avx2", "avx2"),
+        "tune": ("2.5", 2.5),
         "verify": ("1", True),
         "debug": ("2", 2),
         "cache_dir": ("some folder", "some folder"),

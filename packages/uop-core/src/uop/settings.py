@@ -39,6 +39,8 @@ class Options:
     fast_division: bool = True
     target: str | None = None
     """Narrows the instruction set. Each backend names its own: `avx2` or `baseline` on `cpu`."""
+    tune: float = 0
+    """Seconds in which to measure other schedules for each new kernel."""
     verify: bool = False
     debug: int = 0
     """1 prints launches, 2 also ranges and reasons for staging, 3 also source, 4 also each pass."""
@@ -93,6 +95,7 @@ class Changes(TypedDict, total=False):
     decompose: bool
     fast_division: bool
     target: str | None
+    tune: float
     verify: bool
     debug: int
     cache_dir: str | os.PathLike[str] | None
@@ -113,6 +116,10 @@ def _is_name(value: object) -> bool:
 
 def _parse_integer(text: str) -> int | str:
     return int(text) if text.strip().isdecimal() else text
+
+
+def _parse_seconds(text: str) -> float | str:
+    return float(text) if text.strip().replace(".", "", 1).isdecimal() else text
 
 
 def _parse_switch(text: str) -> bool | str:
@@ -150,6 +157,11 @@ _DOMAINS = {
     "decompose": _SWITCH,
     "fast_division": _SWITCH,
     "target": _OPTIONAL_NAME,
+    "tune": _Domain(
+        "a number of seconds, or 0",
+        lambda value: type(value) in (int, float) and value >= 0,
+        _parse_seconds,
+    ),
     "verify": _SWITCH,
     "debug": _Domain(
         "an integer from 0 to 4",

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from uop.ir import AxisKind, Group, Ops, UOp
 from uop.plugins import PassContext
-from uop.runtime.description import Description
 from uop_codegen.schedule.columns import sweep_rows
 from uop_codegen.schedule.contraction import tile_contractions
 from uop_codegen.schedule.depth import stage_deep_blocks
@@ -24,27 +21,26 @@ SHARING_ROWS = 4
 def choose_schedule(kernel: UOp, context: PassContext) -> UOp:
     device = context.device
     if device.grid is None:
-        return draft_schedule(kernel, device).kernel
+        return _draft(kernel, context).kernel
     from uop_codegen.gpu import schedule as gpu  # noqa: PLC0415 - a CPU never loads it
 
     if device.grid.lockstep:
-        draft = Draft(kernel, device)
+        draft = Draft(kernel, context)
         _merge_contiguous(draft)
         gpu.map_threads(draft, device.grid)
     else:
-        draft = draft_schedule(kernel, device)
+        draft = _draft(kernel, context)
         gpu.map_tasks(draft)
     return gpu.finish(draft.kernel, context)
 
 
-def choose_steps(kernel: UOp, device: Description) -> tuple[Step, ...]:
+def choose_steps(kernel: UOp, context: PassContext) -> tuple[Step, ...]:
     """The steps that `choose_schedule` takes on a device with no grid, for `replay`."""
-    return tuple(draft_schedule(kernel, device).steps)
+    return tuple(_draft(kernel, context).steps)
 
 
-def draft_schedule(kernel: UOp, device: Description, given: Mapping[str, int] = {}) -> Draft:
-    """The heuristics' schedule, but for the decisions that are `given`."""
-    draft = Draft(kernel, device, given)
+def _draft(kernel: UOp, context: PassContext) -> Draft:
+    draft = Draft(kernel, context)
     _merge_contiguous(draft)
     if [axis for nest in draft.outermost for axis in stage_deep_blocks(draft, nest)]:
         _merge_contiguous(draft)

@@ -14,12 +14,12 @@ from __future__ import annotations
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft
 from uop_codegen.schedule.nests import Nest, points_of, size_of, stride
-from uop_codegen.schedule.panels import is_read_in_place, tile_panels
+from uop_codegen.schedule.panels import is_read_in_place, packs_slivers, tile_panels
 from uop_codegen.schedule.products import Product, is_contiguous, products_in
 from uop_codegen.schedule.rows import tile_rows
 from uop_codegen.schedule.steps import Merge
 from uop_codegen.schedule.tiles import Form, even, outer_ranges, padded, tile_for
-from uop_codegen.schedule.transposes import GATHER, SCATTER, TRANSPOSE
+from uop_codegen.schedule.transposes import GATHER, SCATTER, TRANSPOSE, is_strided
 from uop_codegen.schedule.vectors import HORIZONTAL_REDUCTION
 
 FULL_ROWS = 6
@@ -62,8 +62,7 @@ def _forms(draft: Draft, nest: Nest, product: Product) -> list[Form]:
     for columns in (r for r in reversed(nest.ranges) if r in product.columns):
         tile = tile_for(draft, product, rows, columns)
         pack = _packing(product, rows, columns)
-        along = {stride(nest.binders[0], axis) == 1: axis for axis in (rows, columns)}.get(True)
-        write = 0 if along is columns else 2 * (SCATTER if along is None else TRANSPOSE)
+        write = _writing(nest, product, rows, columns)
         waste = padded(columns, tile.lanes) / size_of(columns)
         waste *= padded(rows, tile.rows) / size_of(rows)
         cost = depth * (waste / tile.native + pack) + write
@@ -86,8 +85,15 @@ def _packing(product: Product, rows: UOp, columns: UOp) -> float:
     if is_contiguous(product.tall, product.reduction.closes[-1]):
         each = COPY
     else:
-        each = COPY + TRANSPOSE if is_contiguous(product.tall, rows) else GATHER
+        each = COPY + TRANSPOSE if packs_slivers(product, rows) else GATHER
     return cost + 2 * each / points_of(product.columns)
+
+
+def _writing(nest: Nest, product: Product, rows: UOp, columns: UOp) -> float:
+    """The cost of the accesses around one result that do not run along the lanes."""
+    is_transposed = stride(nest.binders[0], rows) == 1 and not packs_slivers(product, rows)
+    each = TRANSPOSE if is_transposed else SCATTER
+    return 2 * each * sum(is_strided(work, columns) for work in nest.work)
 
 
 def _tile_matmul(draft: Draft, nest: Nest, products: list[Product]) -> list[int]:

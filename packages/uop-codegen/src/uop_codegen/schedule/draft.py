@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from uop import dtypes
 from uop.ir import AxisKind, Ops, UOp
 from uop.ir.algebra import simplify
-from uop.runtime.description import Description
+from uop.plugins import PassContext
 from uop_codegen.schedule.nests import Nest, Work, nests_of
 from uop_codegen.schedule.products import Product
 from uop_codegen.schedule.stages import Accumulate, Pack
@@ -16,10 +16,8 @@ from uop_codegen.schedule.tails import divides, may_overlap
 
 
 class Draft:
-    def __init__(self, kernel: UOp, device: Description, given: Mapping[str, int] = {}) -> None:
-        self.device, self.given = device, given
-        self.decisions: dict[str, tuple[int, ...]] = {}
-        """What each decision so far could have been, with the heuristics' own choice first."""
+    def __init__(self, kernel: UOp, context: PassContext) -> None:
+        self.device, self.decide = context.device, context.decide
         self.steps: list[Step] = []
         self.kernel = simplify(kernel)
         self._nests: dict[int, Nest] | None = None
@@ -39,11 +37,6 @@ class Draft:
     def product(self, summed: int, packed: int) -> Product:
         """A contraction as it now is, by one of the ranges that it closes."""
         return Product.of(self.nests[summed].binders[0], packed)
-
-    def decide(self, name: str, best: int, *others: int) -> int:
-        """A choice that is right either way, and that a tuner may make instead."""
-        self.decisions.setdefault(name, (best, *(x for x in dict.fromkeys(others) if x != best)))
-        return self.given.get(name, best)
 
     def preview(self, step: Step) -> UOp:
         return simplify(step.apply(self.kernel))

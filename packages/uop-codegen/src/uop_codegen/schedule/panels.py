@@ -49,9 +49,9 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
     for product in products:
         if not _packs_tall(product, form.columns, tile):
             continue
-        summed = product.reduction.closes[-1]
-        if is_contiguous(product.tall, form.rows) and not is_contiguous(product.tall, summed):
-            slivers.append(product)
+        if packs_slivers(product, form.rows):
+            if product.tall.op is not Ops.INDEX or draft.decide("packs slivers", 1, 0):
+                slivers.append(product)
         else:
             axes = ids(r for r in nest.ranges if r in product.tall.scopes) + product.summed
             left.append(draft.pack(product.summed[0], 1 - product.packed, axes)[0])
@@ -95,6 +95,12 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
 
 def _packs_tall(product: Product, columns: UOp, tile: Tile) -> bool:
     return size_of(columns) > tile.lanes and not is_read_in_place(product)
+
+
+def packs_slivers(product: Product, rows: UOp) -> bool:
+    """Whether the tall factor is transposed: neighbours in its memory are rows, not terms."""
+    is_across = not is_contiguous(product.tall, product.reduction.closes[-1])
+    return is_across and is_contiguous(product.tall, rows) and not is_read_in_place(product)
 
 
 def is_read_in_place(product: Product) -> bool:

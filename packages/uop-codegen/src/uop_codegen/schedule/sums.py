@@ -16,7 +16,7 @@ _SLACK = 4
 
 
 def block_sums(kernel: UOp, context: PassContext) -> UOp:
-    draft = Draft(kernel, context.device)
+    draft = Draft(kernel, context)
     cut: set[int] = set()
     while (found := _next_long_sum(draft.kernel, cut)) is not None:
         axis, factor = found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from uop.ir import Stage, UOp
@@ -12,11 +12,21 @@ if TYPE_CHECKING:
     from uop.settings import Options
 
 
+class Decide(Protocol):
+    def __call__(self, name: str, *choices: int) -> int:
+        """One of several choices that are all right: the first, unless the tuner knows better."""
+
+
+def _first_choice(name: str, *choices: int) -> int:
+    return choices[0]
+
+
 class PassContext(NamedTuple):
     """All that a pass or a scheduler may know beside the graph."""
 
     device: Description
     options: Options
+    decide: Decide = _first_choice
 
 
 @dataclass(frozen=True)

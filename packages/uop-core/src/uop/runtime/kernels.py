@@ -42,7 +42,7 @@ def kernels_for(
 ) -> dict[UOp, Kernel]:
     """The device may compile each kernel while the next is lowered, unless someone is watching."""
     is_watched = context.options.debug or ACTIVE.get() or registry.is_observed()
-    overlaps = not is_watched and current_options().threads != 1
+    overlaps = not (is_watched or context.options.tune) and current_options().threads != 1
     distinct: dict[UOp, KernelCall] = {}
     for call in calls:
         distinct.setdefault(call.kernel, call)
@@ -94,6 +94,12 @@ def _begin(
     return lambda: compiled
 
 
+def _tuned(kernel: UOp, device: Device, context: PassContext) -> PassContext:
+    from uop.runtime.tuning import tuned  # noqa: PLC0415 - few programs ask for it
+
+    return tuned(kernel, device, context) if stage_of(kernel) is Stage.KERNEL else context
+
+
 def _lowered(kernel: UOp, context: PassContext) -> UOp:
     return lower(kernel, context) if context.device.accepts is Stage.LOOPS else kernel
 
@@ -103,6 +109,8 @@ def _compile(
     call: KernelCall, device: Device, context: PassContext, variables: Mapping[str, Scalar]
 ) -> Binary:
     start = time.perf_counter()
+    if context.options.tune and context.device.accepts is Stage.LOOPS:
+        context = _tuned(call.kernel, device, context)
     binary = device.compile(_lowered(call.kernel, context), context.options)
     seconds = time.perf_counter() - start
     if context.options.debug >= 3:
