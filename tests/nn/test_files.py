@@ -124,3 +124,16 @@ def test_a_malformed_file_is_refused_with_its_name_and_the_cause(path, cause):
     path.write_bytes(MALFORMED[cause])
     with pytest.raises(uop.FileFormatError, match=f"{path.name}: .*{re.escape(cause)}"):
         uop.load(path)
+
+
+def test_load_refuses_a_placement_that_does_not_fit_the_file(tmp_path):
+    path, pair = tmp_path / "model.safetensors", ["cpu:0", "cpu:1"]
+    uop.save({"layer": {"weight": uop.ones((3, 2))}}, path)
+    loaded = uop.load(path, devices=pair, axes={"*.weight": -1})["layer"]["weight"]
+    assert [part.tolist() for part in loaded.shards().values()] == [[[1.0]] * 3] * 2
+    with pytest.raises(uop.AxisError, match=r"'layer\.weight'.* axis 2 .* shape \(3, 2\)"):
+        uop.load(path, devices=pair, axes={"*.weight": 2})
+    with pytest.raises(ValueError, match=r"named like '\*\.wieght'\. Some are: 'layer\.weight'"):
+        uop.load(path, devices=pair, axes={"*.wieght": 0})
+    with pytest.raises(TypeError, match="not both"):
+        uop.load(path, device="cpu", devices=pair)

@@ -11,7 +11,7 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import FileFormatError
 from uop.plugins.registry import get_device
+from uop.runtime.device import Device, Memory
 from uop.runtime.storage import Storage
 from uop_tensor import host
 from uop_tensor.tensor import Tensor, from_cell
@@ -42,6 +43,7 @@ _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 Path = str | os.PathLike[str]
 Array = Tensor | NDArray[Any]
+Bytes = NDArray[np.uint8]
 
 
 class Entry(NamedTuple):
@@ -59,6 +61,10 @@ class Header(NamedTuple):
     """Where the tensors' bytes begin."""
 
 
+Reader = Callable[[BinaryIO, Header, str], Tensor]
+"""Reads the tensor of that name, to wherever it is wanted."""
+
+
 class MalformedError(Exception):
     """The cause, to which `blamed_on` adds the file's name."""
 
@@ -71,7 +77,16 @@ def blamed_on(path: Path) -> Iterator[None]:
         raise FileFormatError(f"cannot load {os.fspath(path)}: {cause}") from None
 
 
-def write(file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
+def one_block(array: Array) -> list[Bytes]:
+    return [np.ascontiguousarray(array).reshape(-1).view(np.uint8)]
+
+
+def write(
+    file: BinaryIO,
+    arrays: Mapping[str, Array],
+    metadata: Mapping[str, str],
+    blocks_of: Callable[[Array], Iterable[Bytes]] = one_block,
+) -> None:
     # The widest dtypes come first, so that every tensor is aligned in the file.
     names = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)
     header: dict[str, Any] = {METADATA: metadata, **dict.fromkeys(arrays)}
@@ -94,7 +109,7 @@ def write(file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, st
         )
     file.write(len(text).to_bytes(8, "little") + text)
     for name in names:
-        file.write(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
+        file.writelines(block.data for block in blocks_of(arrays[name]))
 
 
 def read_header(file: BinaryIO) -> Header:
@@ -175,8 +190,8 @@ def _parse_entry(name: str, fields: Any) -> Entry:
     return Entry(offsets[0], offsets[1], name, _DTYPES[code], tuple(shape))
 
 
-def _read_into(data: NDArray[np.uint8], file: Any, header: Header, entry: Entry) -> None:
-    file.seek(header.base + entry.start)
+def read_into(data: Bytes, file: Any, header: Header, entry: Entry, offset: int = 0) -> None:
+    file.seek(header.base + entry.start + offset)
     if data.size and file.readinto(data) != data.size:
         raise MalformedError(f"it was truncated while {entry.name!r} was being read")
     if entry.dtype.is_bool and data.max(initial=0) > 1:
@@ -186,19 +201,25 @@ def _read_into(data: NDArray[np.uint8], file: Any, header: Header, entry: Entry)
 def read_array(file: BinaryIO, header: Header, name: str) -> NDArray[Any]:
     entry = header.entries[name]
     data = np.empty(entry.stop - entry.start, np.uint8)
-    _read_into(data, file, header, entry)
+    read_into(data, file, header, entry)
     return data.view(entry.dtype.numpy).reshape(entry.shape)
+
+
+@contextlib.contextmanager
+def filling(device: Device, size: int) -> Iterator[tuple[Memory, Bytes]]:
+    """New memory, and an array for the block to fill, which is that memory if it can be."""
+    memory = device.allocate(size)
+    direct = memory.host_array()
+    if direct is not None:
+        device.queue.record().wait()  # Earlier work may still use memory that a pool hands out.
+    data = np.empty(size, np.uint8) if direct is None else direct
+    yield memory, data
+    if direct is None and size:
+        device.queue.write(memory, data)
 
 
 def read_tensor(file: BinaryIO, header: Header, name: str, device: str) -> Tensor:
     entry = header.entries[name]
-    owner, size = get_device(device), entry.stop - entry.start
-    memory = owner.allocate(size)
-    direct = memory.host_array()
-    if direct is not None:
-        owner.queue.record().wait()  # Earlier work may still use memory that a pool hands out.
-    data = np.empty(size, np.uint8) if direct is None else direct
-    _read_into(data, file, header, entry)
-    if direct is None and size:
-        owner.queue.write(memory, data)
+    with filling(get_device(device), entry.stop - entry.start) as (memory, data):
+        read_into(data, file, header, entry)
     return from_cell(host.fresh_cell(Storage.from_memory(memory, entry.dtype, entry.shape, device)))

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from uop.errors import FileFormatError
 from uop_tensor.files import safetensors
-from uop_tensor.files.safetensors import MalformedError, blamed_on, without_repeats
+from uop_tensor.files.safetensors import MalformedError, Reader, blamed_on, without_repeats
 from uop_tensor.tensor import Tensor
 
 
@@ -41,7 +41,7 @@ def _weight_map(index: Path) -> dict[str, str]:
     return found
 
 
-def load(index: Path, device: str, keep: Callable[[str], bool]) -> dict[str, Tensor]:
+def load(index: Path, read: Reader, keep: Callable[[str], bool]) -> dict[str, Tensor]:
     """Every header is checked before any tensor is read."""
     with blamed_on(index), ExitStack() as stack:
         wanted = {name: shard for name, shard in _weight_map(index).items() if keep(name)}
@@ -61,5 +61,5 @@ def load(index: Path, device: str, keep: Callable[[str], bool]) -> dict[str, Ten
         tensors = {}
         for name, shard in wanted.items():
             with blamed_on(paths[shard]):
-                tensors[name] = safetensors.read_tensor(files[shard], headers[shard], name, device)
+                tensors[name] = read(files[shard], headers[shard], name)
         return tensors

@@ -1,0 +1,1 @@
+"""Shards tensors across the ranks of an MPI job. A program needs no name from here."""

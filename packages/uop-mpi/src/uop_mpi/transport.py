@@ -1,0 +1,176 @@
+"""A mesh's collectives as MPI's non-blocking ones, with member `k` on rank `k`.
+
+MPI works in place on memory that the host can address. Any other goes through a copy on the host.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.errors import DeviceError
+from uop.ir import Ops
+from uop.plugins.registry import get_device
+from uop.runtime.device import Device, Event, Memory
+from uop.runtime.transport import Message, Transport
+from uop_mpi.job import Job
+from uop_mpi.waiting import wait_for_data
+
+Bytes = NDArray[np.uint8]
+
+PACKED_BELOW = 128 << 10
+"""Bytes under which two copies cost less than an all-reduce of its own."""
+# MPI has no half floats. Integers are added as unsigned, which wrap to the same bits.
+_SUMMED_AS = {
+    dtypes.float32: MPI.FLOAT,
+    dtypes.float64: MPI.DOUBLE,
+    dtypes.int32: MPI.UINT32_T,
+    dtypes.uint32: MPI.UINT32_T,
+    dtypes.int64: MPI.UINT64_T,
+    dtypes.uint64: MPI.UINT64_T,
+}
+
+
+class _Collective(Event):
+    """Requests, the arrays that they use, and what is left to do once they are complete."""
+
+    def __init__(self, job: Job, device: Device) -> None:
+        self._progress, self._queue = job.progress, device.queue
+        self._requests: list[MPI.Request] = []
+        self._arrays: list[Bytes] = []
+        self._finishes: list[Callable[[], object]] = []
+        self._queue.record().wait()
+
+    def reading(self, memory: Memory) -> Bytes:
+        array = memory.host_array()
+        if array is None:
+            array = np.empty(memory.nbytes, np.uint8)
+            if memory.nbytes:
+                self._queue.read(array, memory)
+        self._arrays.append(array)
+        return array
+
+    def writing(self, memory: Memory) -> Bytes:
+        array = memory.host_array()
+        if array is None:
+            array = np.empty(memory.nbytes, np.uint8)
+            if memory.nbytes:
+                self._finishes.append(partial(self._queue.write, memory, array))
+        self._arrays.append(array)
+        return array
+
+    def updating(self, memories: Sequence[Memory]) -> Bytes:
+        """Their bytes end to end, which go back to them afterwards."""
+        if len(memories) == 1 and (array := memories[0].host_array()) is not None:
+            self._arrays.append(array)
+            return array
+        packed = np.empty(sum(memory.nbytes for memory in memories), np.uint8)
+        start = 0
+        for memory in memories:
+            part = packed[start : start + memory.nbytes]
+            self._queue.read(part, memory)
+            self._finishes.append(partial(self._queue.write, memory, part))
+            start += memory.nbytes
+        return packed
+
+    def started(self, requests: list[MPI.Request]) -> _Collective:
+        self._requests = requests
+        if requests:
+            self._progress.add(1)
+            MPI.Request.Testall(requests)  # It moves the earlier collectives on as well.
+        return self
+
+    def wait(self) -> None:
+        requests, self._requests = self._requests, []
+        if requests:
+            self._progress.add(-1)
+            wait_for_data(partial(MPI.Request.Testall, requests))
+        while self._finishes:
+            self._finishes.pop()()
+
+
+class MpiTransport(Transport):
+    bucket_bytes = 1 << 20
+    """Enough to hide a network's latency, and few enough that the first starts early."""
+
+    def __init__(self, job: Job, names: Sequence[str]) -> None:
+        rank, size = job.world.rank, job.world.size
+        if len(names) != size:
+            raise DeviceError(
+                f"each of the job's {size} ranks holds one shard, but {len(names)} devices were "
+                f"named: {', '.join(names)}. Name {size}, as uop.world().devices() does."
+            )
+        # A rank has one device of a kind. Which GPU that is, is the launcher's choice.
+        self._device = get_device(names[rank].partition(":")[0])
+        self._job, self._rank, self._communicator = job, rank, job.communicator
+        super().__init__({rank: self._device})
+
+    def agree(self, summary: str) -> None:
+        self._job.agree(summary)
+
+    def reduces(self, op: Ops, dtype: DType) -> bool:
+        """MPI's maximum and minimum may drop a NaN, and so give each rank another answer."""
+        return op is Ops.ADD and dtype in _SUMMED_AS
+
+    def all_reduce(self, op: Ops, dtype: DType, buckets: Mapping[int, Sequence[Memory]]) -> Event:
+        collective, bucket = _Collective(self._job, self._device), buckets[self._rank]
+        groups = [[memory] for memory in bucket if memory.nbytes >= PACKED_BELOW]
+        if small := [memory for memory in bucket if 0 < memory.nbytes < PACKED_BELOW]:
+            groups.append(small)
+        start = partial(self._communicator.Iallreduce, MPI.IN_PLACE)
+        return collective.started(
+            [start([collective.updating(group), _SUMMED_AS[dtype]], MPI.SUM) for group in groups]
+        )
+
+    def reduce_scatter(
+        self,
+        op: Ops,
+        dtype: DType,
+        counts: Sequence[int],
+        sources: Mapping[int, Memory],
+        targets: Mapping[int, Memory],
+    ) -> Event:
+        collective, kind = _Collective(self._job, self._device), _SUMMED_AS[dtype]
+        source = collective.reading(sources[self._rank])
+        target = collective.writing(targets[self._rank])
+        request = self._communicator.Ireduce_scatter(
+            [source, kind], [target, kind], counts, MPI.SUM
+        )
+        return collective.started([request])
+
+    def all_gather(
+        self,
+        sizes: Sequence[int],
+        stride: int,
+        sources: Mapping[int, Memory],
+        targets: Mapping[int, Memory],
+    ) -> Event:
+        collective = _Collective(self._job, self._device)
+        source = collective.reading(sources[self._rank])
+        target = collective.writing(targets[self._rank])
+        offsets = [member * stride if size else 0 for member, size in enumerate(sizes)]
+        request = self._communicator.Iallgatherv(
+            [source, sizes[self._rank], MPI.BYTE], [target, sizes, offsets, MPI.BYTE]
+        )
+        return collective.started([request])
+
+    def exchange(self, messages: Sequence[Message]) -> Event:
+        """No tag is needed: messages between two ranks match in the order that both list them."""
+        collective, communicator = _Collective(self._job, self._device), self._communicator
+        requests = [
+            communicator.Irecv([collective.writing(message.received), MPI.BYTE], message.source)
+            for message in messages
+            if message.target == self._rank and message.received is not None
+        ]
+        requests += [
+            communicator.Isend([collective.reading(message.sent), MPI.BYTE], message.target)
+            for message in messages
+            if message.source == self._rank and message.sent is not None
+        ]
+        return collective.started(requests)
