@@ -30,9 +30,12 @@ NO_TEST_RAN = 5
 
 
 def _install(session: nox.Session, *groups: str) -> None:
-    """One command for all members, so that pip looks for none of them in a registry."""
+    """One command for all members, so that pip looks for none of them in a registry.
+
+    A member needs PyTorch, and the group `torch` keeps every session on one release of it.
+    """
     members = (f"--editable={member}" for member in MEMBERS)
-    session.install(*members, *nox.project.dependency_groups(PROJECT, *groups))
+    session.install(*members, *nox.project.dependency_groups(PROJECT, "torch", *groups))
 
 
 @nox.session
@@ -143,3 +146,10 @@ def bench_onnx(session: nox.Session) -> None:
     """Measure beside ONNX Runtime. Arguments after -- go to benchmarks/onnx_models.py."""
     _install(session, "onnx")
     session.run("python", "benchmarks/onnx_models.py", *session.posargs)
+
+
+@nox.session(default=False)
+def bench_torch(session: nox.Session) -> None:
+    """Measure torch.compile beside Inductor. Arguments after -- go to its benchmark."""
+    _install(session, "models")
+    session.run("python", "benchmarks/torch_compile.py", *session.posargs)

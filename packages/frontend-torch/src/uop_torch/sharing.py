@@ -1,0 +1,74 @@
+"""Passes memory between PyTorch and uop, without a copy.
+
+An argument is lent by its address, for one call, so uop keeps no tensor alive and assumes nothing
+about its contents. A result goes to PyTorch through DLPack, and returns to uop's pool when it dies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from uop import dtypes
+from uop.dtypes import DType
+from uop.runtime.device import Device, Memory
+from uop_tensor import creation, dlpack, manipulation, searching
+
+DTYPES: dict[torch.dtype, DType] = {getattr(torch, x.name): x for x in dtypes.TENSOR_DTYPES}
+TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
+
+
+def obstacle_in(values: Sequence[Any]) -> str | None:
+    """The kind of the first tensor that uop cannot read. A value may be a list of tensors."""
+    for value in values:
+        for x in value if isinstance(value, list | tuple) else (value,):
+            if not isinstance(x, torch.Tensor):
+                continue
+            if x.device.type != "cpu":
+                return f"the device {x.device.type}"
+            if x.dtype not in DTYPES:
+                return str(x.dtype)
+            if x.layout is not torch.strided:
+                return str(x.layout)
+            if x.is_neg():
+                return "a negated view"
+    return None
+
+
+class _Bytes:
+    """Shows NumPy some bytes that it does not own."""
+
+    __slots__ = ("__array_interface__",)
+
+    def __init__(self, address: int, nbytes: int) -> None:
+        data = (address, False)
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (nbytes,),
+            "data": data,
+        }
+
+
+def borrow(address: int, nbytes: int, device: Device) -> Memory:
+    """PyTorch gives no memory to a tensor that it knows to be all zeros."""
+    array = np.asarray(_Bytes(address, nbytes)) if address else np.zeros(nbytes, np.uint8)
+    return device.adopt(array)
+
+
+def give(memory: Memory, dtype: DType) -> torch.Tensor:
+    """A 1-D tensor that owns the memory."""
+    array = memory.host_array()
+    assert array is not None
+    return from_dlpack(dlpack.to_capsule(array.view(dtype.numpy)))
+
+
+def nonzero(tensor: torch.Tensor, device: str) -> torch.Tensor:
+    """Its size depends on data, so it is part of no plan. PyTorch lays it out by columns."""
+    x = creation.from_dlpack(tensor.detach(), device=device)
+    columns = manipulation.stack(searching.nonzero(x if x.ndim else x[None]))
+    return torch.from_numpy(columns.numpy()[: x.ndim]).t()

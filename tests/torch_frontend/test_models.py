@@ -1,0 +1,95 @@
+"""Models from transformers, in strict mode, against eager. Their weights are random."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+
+import uop
+
+TINY = {
+    "resnet": {"embedding_size": 4, "hidden_sizes": [16], "depths": [2]},
+    "bert": {
+        "vocab_size": 50,
+        "hidden_size": 16,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+    },
+    "gpt2": {"vocab_size": 50, "n_embd": 16, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0},
+}
+
+
+def build(name, is_tiny, layers=2):
+    """A model with no dropout, and its inputs."""
+    torch.manual_seed(0)
+    sizes = TINY[name] if is_tiny else {}
+    if name == "resnet":
+        side = 16 if is_tiny else 224
+        model = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
+        return model, {
+            "pixel_values": torch.randn(2, 3, side, side),
+            "labels": torch.tensor([0, 1]),
+        }
+    tokens = torch.randint(50, (2, 8 if is_tiny else 64))
+    mask = torch.ones_like(tokens)
+    mask[0, -3:] = 0
+    inputs = {"input_ids": tokens, "attention_mask": mask, "labels": tokens}
+    sizes = sizes | ({"num_hidden_layers": layers} if is_tiny else {})
+    if name == "bert":
+        still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+        return transformers.BertForMaskedLM(transformers.BertConfig(**sizes, **still)), inputs
+    still = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+    return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **still)), inputs
+
+
+def compiled(model):
+    return torch.compile(model, backend="uop", options={"strict": True})
+
+
+def distance(got, expected):
+    return (got - expected).norm().item()
+
+
+@pytest.mark.parametrize(
+    "is_tiny", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["tiny", "full"]
+)
+@pytest.mark.parametrize("name", TINY)
+class TestModels:
+    def test_inference_matches_eager(self, name, is_tiny):
+        model, inputs = build(name, is_tiny)
+        del inputs["labels"]
+        with torch.no_grad():
+            expected, got = model.eval()(**inputs).logits, compiled(model)(**inputs).logits
+        assert got.stride() == expected.stride()
+        assert distance(got, expected) < 1e-4 * expected.norm()
+
+    def test_a_training_step_gives_eagers_gradients_and_buffers(self, name, is_tiny):
+        """Deep gradients round badly in eager too, so both are held against float64."""
+        model, inputs = build(name, is_tiny)
+        eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
+        doubled = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
+        losses = [compiled(model)(**inputs).loss, eager(**inputs).loss, exact(**doubled).loss]
+        for loss in losses:
+            loss.backward()
+        torch.testing.assert_close(losses[0], losses[1], rtol=1e-4, atol=1e-5)
+        gradients = [[x.grad for x in each.parameters()] for each in (model, eager, exact)]
+        floor = 1e-6 * max(x.norm() for x in gradients[2])
+        for ours, theirs, right in zip(*gradients, strict=True):
+            assert (
+                distance(ours, right) <= 5 * distance(theirs, right) + 1e-4 * right.norm() + floor
+            )
+        buffers = [list(each.buffers()) for each in (model, eager)]
+        torch.testing.assert_close(*buffers, rtol=1e-3, atol=1e-4)
+
+
+def test_more_layers_compile_no_more_kernels():
+    compiles = []
+    for layers in (2, 4):
+        model, inputs = build("bert", True, layers)
+        del inputs["labels"]
+        with torch.no_grad(), uop.profile() as profile:
+            compiled(model.eval())(**inputs)
+        compiles.append(len(profile.compiles))
+    assert profile.launches
+    assert compiles[1] == 0
