@@ -1,7 +1,6 @@
 """Random programs with random placements, devices side by side, and the transport's protocol."""
 
 import threading
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,6 +9,9 @@ import uop
 from support.sharding import numbers, split
 from uop.ir import Ops
 from uop.plugins import hookimpl, registry
+from uop.runtime import programs
+from uop.runtime.memory_cache import MemoryCache
+from uop.runtime.planner import Planner
 from uop.runtime.transport import Transport
 from uop_conformance.random_placements import check_sharded
 from uop_llvm.queue import CpuQueue
@@ -24,6 +26,21 @@ def test_a_random_program_agrees_with_one_device_on_the_interpreter(seed):
 def test_a_random_program_agrees_with_one_device_on_cpu(seed):
     with uop.options(device="cpu"):
         check_sharded(seed, [f"cpu:{n}" for n in range(2 + seed % 2)])
+
+
+def test_a_plan_that_is_read_from_disk_runs_on_its_mesh(two, tmp_path, monkeypatch):
+    array = numbers(5, 3)
+
+    def updated():
+        x = split(array, two, 0)
+        x -= x.sum(axis=0) * 11
+        return x.tolist()
+
+    with uop.options(verify=False, cache_dir=str(tmp_path)):
+        updated()
+        monkeypatch.setattr(programs, "_families", MemoryCache(16))
+        monkeypatch.delattr(Planner, "plan")
+        assert updated() == (array - array.sum(axis=0) * 11).tolist()
 
 
 def test_equal_shards_share_their_kernels():
@@ -137,9 +154,8 @@ def test_a_transports_own_reduce_scatter_is_used(network):
 
 
 def test_gradients_are_summed_in_buckets_while_the_backward_pass_goes_on(network, monkeypatch):
-    sizes = [3, 5, 7, 2, 4]
-    weights = [split(numbers(a, b), network, None) for a, b in pairwise(sizes)]
-    x = split(numbers(6, 3), network, 0)
+    weights = [split(numbers(4, 4, seed=seed), network, None) for seed in range(4)]
+    x = split(numbers(6, 4), network, 0)
 
     def loss(weights):
         y = x
@@ -153,7 +169,7 @@ def test_gradients_are_summed_in_buckets_while_the_backward_pass_goes_on(network
     log.clear()
     uop.realize(*uop.grad(loss)(weights))
     events = [event for event, after in zip(log, [*log[1:], None], strict=True) if event != after]
-    first, second = [4, 32, 56, 140], [60]  # The loss, and the layers from the last.
+    first, second = [4, 64, 64], [64, 64]  # The loss, and the layers from the last.
     starts = ["run", f"start {first}", "run", f"start {second}"]
     assert events[:6] == [*starts, f"wait {first}", f"wait {second}"]
-    assert "float32 (6, 3) split on axis 0" in transport.summary
+    assert "float32 (6, 4) split on axis 0" in transport.summary

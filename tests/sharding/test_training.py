@@ -157,3 +157,15 @@ def test_offsets_and_sizes_that_change_along_the_split_stay_right(three):
         assert (
             split(array[: a + 2], three, 0).sum(axis=0).tolist() == array[: a + 2].sum(0).tolist()
         )
+
+
+def test_batches_from_a_split_data_set_stop_compiling_and_stay_split(two, compilations):
+    array = numbers(40, 3)
+    data = split(array, two, 0)
+    for start in range(0, 36, 4):
+        if start == 20:
+            compilations.clear()
+        batch = data[start : start + 4] * 5
+        assert batch.tolist() == (array[start : start + 4] * 5).tolist()
+        assert batch.placement.axis == 0
+    assert not compilations

@@ -42,6 +42,8 @@ def order_steps(
     for step in steps:
         for value in needs_of(step):
             readers.setdefault(value, []).append(step)
+    # A call with no code starts or awaits a collective. What the earliest one sends comes first.
+    steps = sorted(steps, key=lambda step: step.call is None or bool(step.call.arg.kernel.src))
     order = Order({s: [writers[v] for v in needs_of(s) if v in writers] for s in steps})
 
     outputs = set(prepared.outputs)

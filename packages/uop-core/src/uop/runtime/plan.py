@@ -228,7 +228,7 @@ class Loop(Step):
 
 @dataclass(frozen=True)
 class HostCall(Step):
-    """Calls Python, as a collective does, with the memory in some slots once it is ready."""
+    """Calls Python with the memory in some slots once it is ready."""
 
     device: Device
     function: Callable[..., object]

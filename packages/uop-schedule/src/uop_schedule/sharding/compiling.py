@@ -16,11 +16,11 @@ from uop.plugins import PassContext, registry
 from uop.runtime.cache_keys import code_options, disk_cache_for
 from uop.runtime.collector import collector_paused
 from uop.runtime.device import Device
-from uop.runtime.kernels import load_kernel
+from uop.runtime.kernels import kernels_for, load_kernel
 from uop.runtime.lowering import run_passes
 from uop.runtime.mesh import Mesh, Split
 from uop.runtime.plan import Allocate, Kernel, Launch, Run
-from uop.runtime.planner import kernels_for, require_dtypes
+from uop.runtime.planner import require_dtypes
 from uop.runtime.schedule import Request, Schedule
 from uop.settings import Options
 from uop_schedule.sharding.chain import Bucket, End, Link, Member, chain_of, link_of

@@ -10,8 +10,9 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
+from uop import dtypes
 from uop.ir import Group, Ops, Placement, UOp, tensors, transform
-from uop.ir.shapes import as_dims, offsets_of
+from uop.ir.shapes import offsets_of
 from uop.ir.sizes import typical_count
 from uop.ir.tensors import unshaped
 from uop.runtime.mesh import Mesh, Split
@@ -54,8 +55,9 @@ class Propagation:
         elif old.op is Ops.BUFFER and (split := self._splits.get(old.arg.number)) is not None:
             node = tensors.reshape(self._held(old, split), old.shape)
         elif old.op is Ops.GATHER:
-            node = old.replace(src=(self._indexed(*src), src[1]))
-            self.owns[node], self.recipes[node] = indexed.choose_gather(node, self.owns)
+            node = self._gather(*src)
+        elif old.op is Ops.SHRINK:
+            node = self._slice(old.replace(src=src))
         elif old.op in Group.UPDATE:
             node = tensors.reshape(self._write(old.replace(src=src)), old.shape)
         else:
@@ -73,7 +75,7 @@ class Propagation:
     def _held(self, buffer: UOp, split: Split) -> UOp:
         node = UOp(Ops.DETACH, buffer.dtype, (tensors.reshape(buffer, split.shape),), tag=split)
         cut = Cut.of(split.axis, zip(split.bounds, split.bounds[1:], strict=False))
-        rest = tensors.product(split.shape) // split.shape[split.axis]
+        rest = math.prod(split.shape) // split.shape[split.axis]
 
         def build(member: int) -> UOp:
             rows = split.bounds[member + 1] - split.bounds[member]
@@ -83,6 +85,24 @@ class Propagation:
         self.owns[node], self.recipes[node] = cut, Recipe([], build)
         self.sources.append(f"{buffer.dtype} {split.shape} split on axis {split.axis}")
         return node
+
+    def _gather(self, flat: UOp, positions: UOp) -> UOp:
+        node = UOp(Ops.GATHER, flat.dtype, (self._indexed(flat, positions), positions))
+        self.owns[node], self.recipes[node] = indexed.choose_gather(node, self.owns)
+        return node
+
+    def _slice(self, node: UOp) -> UOp:
+        """A few rows at an offset that varies are gathered, so that one plan serves any offset."""
+        x, own = node.src[0], self.owns[node.src[0]]
+        if not isinstance(own, Cut) or offsets_of(node)[own.axis].op is Ops.CONST:
+            return node
+        rows = node.shape[own.axis]
+        if isinstance(rows, UOp) or 2 * rows > number(x.shape[own.axis]):
+            return node
+        positions = node.replace(dtype=dtypes.index, src=(tensors.positions_of(x), *node.src[1:]))
+        picked = self._gather(x, self._place(positions))
+        placement = Placement(self._mesh.names, None if rows == 1 else own.axis)
+        return UOp(Ops.SHARD, node.dtype, (picked,), placement)
 
     def _indexed(self, flat: UOp, positions: UOp) -> UOp:
         x = unshaped(flat)
@@ -196,7 +216,6 @@ class Propagation:
         if node.op is Ops.FLIP:
             return own
         if node.op is not Ops.WINDOW and node.shape[axis] == node.src[0].shape[axis]:
-            number(as_dims(offsets_of(node))[axis])
             return own
         is_one_row = node.op is Ops.SHRINK and number(node.shape[axis]) == 1
         return None if is_one_row else self._even(node, axis)

@@ -18,7 +18,6 @@ from uop_schedule.sharding.layouts import (
     Partial,
     SymbolicError,
     number,
-    numbers,
     part_shape,
     replaced,
     reshaped,
@@ -114,14 +113,20 @@ def _expand(node: UOp, cut: Cut) -> Recipe:
     return _resized(node, cut, None if cut.axis in node.arg else cut)
 
 
+def _offset(node: UOp, axis: int) -> int:
+    """Along an axis that keeps its size it can only be 0, even if it has become a variable."""
+    is_whole = node.shape[axis] == node.src[0].shape[axis]
+    return 0 if is_whole else number(as_dims(offsets_of(node))[axis])
+
+
 def _shrink(node: UOp, cut: Cut) -> Recipe:
-    first, step = number(as_dims(offsets_of(node))[cut.axis]), node.arg[cut.axis]
+    first, step = _offset(node, cut.axis), node.arg[cut.axis]
     spans = [(first + low * step, first + (high - 1) * step + 1) for low, high in cut.spans]
     return _resized(node, cut, Cut.of(cut.axis, spans), [0] * len(spans))
 
 
 def _pad(node: UOp, cut: Cut) -> Recipe:
-    first, size = numbers([as_dims(offsets_of(node))[cut.axis], node.src[0].shape[cut.axis]])
+    first, size = _offset(node, cut.axis), number(node.src[0].shape[cut.axis])
     spans = [(max(low - first, 0), min(high - first, size)) for low, high in cut.spans]
     offsets = [max(first - low, 0) for low, _ in cut.spans]
     return _resized(node, cut, Cut.of(cut.axis, spans), offsets)

@@ -18,8 +18,8 @@ from uop.ir import Ops, UOp
 from uop.ir.evaluate import evaluate
 from uop.plugins import registry
 from uop.runtime.buffers import duplicate
-from uop.runtime.cache_keys import code_options
 from uop.runtime.device import Device, Memory
+from uop.runtime.locks import ProcessLock
 from uop.runtime.memory_cache import MemoryCache
 from uop.runtime.mesh import Mesh, Shards, Split
 from uop.runtime.plan import Frame
@@ -29,6 +29,8 @@ from uop.settings import Options
 from uop_schedule.sharding.compiling import MeshPlan, Problem, compile_for
 from uop_schedule.sharding.partition import Feed
 from uop_schedule.sharding.starting import InFlight, start
+
+_compiling = ProcessLock()
 
 
 class Runner:
@@ -63,17 +65,18 @@ class Runner:
         return _results(plan, frames, frame)
 
     def _plan_for(self, frame: Frame) -> MeshPlan:
+        """Options that affect code chose the outer plan, and so this runner."""
         splits = tuple([frame.memories[slot].split for slot in self._sharded])
-        options, variables = code_options(frame.options), frame.variables
         for names in self._pins:
-            key = (splits, options, names, *[variables[name] for name in names])
+            key = (splits, names, *[frame.variables[name] for name in names])
             if (plan := self._plans.get(key)) is not None:
                 return plan
         given = dict(zip(self._sharded, splits, strict=True))
-        plan = compile_for(self._problem, given, variables, frame.options)
-        if (names := tuple(plan.pinned)) not in self._pins:
-            self._pins.append(names)
-        return self._plans.add((splits, options, names, *plan.pinned.values()), plan)
+        with _compiling.held:
+            plan = compile_for(self._problem, given, frame.variables, frame.options)
+            if (names := tuple(plan.pinned)) not in self._pins:
+                self._pins.append(names)
+        return self._plans.add((splits, names, *plan.pinned.values()), plan)
 
     def _frames(self, plan: MeshPlan, outer: Frame) -> dict[int, Frame]:
         frames, given = {}, outer.memories
@@ -142,7 +145,9 @@ def _results(plan: MeshPlan, frames: dict[int, Frame], outer: Frame) -> list[Sha
             seen.add(slot)
     results = []
     for (dims, cut, (example,)), found in zip(plan.outputs, parts, strict=True):
-        shape = tuple([n if type(n) is int else int(evaluate(n, outer.variables)) for n in dims])
+        shape = tuple(
+            [int(evaluate(n, outer.variables)) if isinstance(n, UOp) else n for n in dims]
+        )
         split = None if cut is None else Split(shape, cut.axis, cut.bounds)
         results.append(Shards(math.prod(shape) * example.dtype.itemsize, found, split))
     return results
