@@ -87,10 +87,8 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, *, largest: bool = True, **ot
             f"topk cannot take {k} elements along axis {axis} of the shape {x.shape}: "
             f"k must be from 0 to {x.shape[line]}"
         )
-    if k == 1 and largest:
-        indices = x.argmax(line, keepdims=True)
-    else:
-        indices = _order(x, line, largest, k)
+    is_argmax = k == 1 and largest
+    indices = x.argmax(line, keepdims=True) if is_argmax else _order(x, line, largest, k)
     return TopK(reordered(x, indices, line), indices)
 
 

@@ -78,12 +78,11 @@ class _Network:
 
         def one_tile(number: UOp, keys: UOp) -> UOp:
             tile = (first + number) * self.lanes
-            column = tile & stride - 1
-            span = origin * self.lanes + (tile - column) * TILE
-            mirror = stride - self.lanes - column if folds else column
-            places = [
-                span + (column if i < TILE // 2 else mirror) + i * stride for i in range(TILE)
-            ]
+            # As bits and not as a sum, or each of the places would get a counter of its own.
+            lower = (tile & -stride) * TILE | tile & stride - 1
+            upper = lower ^ stride - self.lanes if folds else lower
+            offsets = [lower] * (TILE // 2) + [upper] * (TILE // 2)
+            places = [origin * self.lanes + i * stride + x for i, x in enumerate(offsets)]
             return self._update(keys, places, exchanges.fold if folds else exchanges.split)
 
         return _for(count, keys, one_tile)

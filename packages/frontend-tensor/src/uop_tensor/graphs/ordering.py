@@ -76,14 +76,14 @@ def stable_order(
     if count(shape := replaced(x.shape, axis, taken)) == 0:
         return tensors.full(0, dtypes.int64, shape)
 
-    def of_rows(keys: UOp) -> UOp:
-        block = 0 if k is None else _block_to_select(number(keys.shape[-1]), k)
+    def of_rows(rows: UOp) -> UOp:
+        block = 0 if k is None else _block_to_select(number(rows.shape[-1]), k)
         if block:
-            return _by_selection(keys, taken, block, machine)
-        places = _places(keys, machine, are_close=x.dtype.is_integer)
+            return _by_selection(rows, descending, taken, block, machine)
+        places = _places(_keys(rows, descending=descending), machine, are_close=x.dtype.is_integer)
         return places if k is None else _first(places, taken)
 
-    return _along(_keys(x, descending=descending), axis, of_rows).cast(dtypes.int64)
+    return _along(x, axis, of_rows).cast(dtypes.int64)
 
 
 def _places(keys: UOp, machine: Machine, *, are_close: bool = False) -> UOp:
@@ -105,15 +105,18 @@ def _block_to_select(size: int, k: int) -> int:
     return block if size > SHORT_ROW and 3 * k * block <= size else 0
 
 
-def _by_selection(keys: UOp, k: Dim, block: int, machine: Machine) -> UOp:
+def _by_selection(rows: UOp, descending: bool, k: Dim, block: int, machine: Machine) -> UOp:
     """The first `k` places. They lie in the `k` blocks whose own least keys come first.
 
     So one pass reads the row, whatever its order, and the rest is two small sorts.
     """
-    lead, last, size = keys.shape[:-1], len(keys.shape) - 1, keys.shape[-1]
+    lead, last, size = rows.shape[:-1], len(rows.shape) - 1, rows.shape[-1]
+    keys = _keys(rows, descending=descending)
     blocks = to_dim((number(size) + block - 1) // block, 1)
     cut = tensors.reshape(_padded(keys, number(blocks) * block), (*lead, blocks, block))
-    chosen = _first(_places(tensors.reduce(cut, Ops.MIN, [last + 1]), machine), k)
+    # In memory, or it would be computed for a sort's padding too.
+    least = UOp(Ops.CONTIGUOUS, keys.dtype, (tensors.reduce(cut, Ops.MIN, [last + 1]),))
+    chosen = _first(_places(least, machine), k)
     # In the order of the row, so that ties fall as they would in it.
     chosen = chosen.cast(dtypes.unsigned(32 if number(blocks) < 1 << 32 else 64))
     chosen = reordered(chosen, _places(chosen, machine), last).cast(dtypes.index)
@@ -121,8 +124,8 @@ def _by_selection(keys: UOp, k: Dim, block: int, machine: Machine) -> UOp:
     starts = tensors.expand(tensors.reshape(chosen, (*lead, k, 1)), shape) * block
     places = starts + coordinates(shape, last + 1)
     places = tensors.reshape(places, (*lead, tensors.product((k, block))))
-    found = reordered(keys, places.minimum(as_node(size) - 1), last)
-    candidates = (places < size).where(found, keys.dtype.max)
+    found = reordered(rows, places.minimum(as_node(size) - 1), last)
+    candidates = (places < size).where(_keys(found, descending=descending), keys.dtype.max)
     return reordered(places, _first(_places(candidates, machine), k), last)
 
 
