@@ -153,6 +153,18 @@ def test_a_transports_own_reduce_scatter_is_used(network):
     assert registry.get_device(x.device).transport.log[-2:] == ["start scatter", "wait scatter"]
 
 
+def test_a_transport_hears_of_a_run_that_cannot_finish(network, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    total, heard = split(numbers(6), network, 0).sum(), []
+    monkeypatch.setattr(registry.get_device(total.device).transport, "abandon", heard.append)
+    monkeypatch.setattr(registry.get_device("interp").queue, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt) as raised:
+        total.realize()
+    assert heard == [raised.value]
+
+
 def test_gradients_are_summed_in_buckets_while_the_backward_pass_goes_on(network, monkeypatch):
     weights = [split(numbers(4, 4, seed=seed), network, None) for seed in range(4)]
     x = split(numbers(6, 4), network, 0)

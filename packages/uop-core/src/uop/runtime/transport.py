@@ -59,6 +59,9 @@ class Transport:
         It has a line for each sharded tensor that the run starts from, and for each collective.
         """
 
+    def abandon(self, error: BaseException) -> None:
+        """A run that was agreed on cannot finish, so other processes would wait for it for ever."""
+
     def reduces(self, op: Ops, dtype: DType) -> bool:
         """Whether `all_reduce` and `reduce_scatter` can combine these. If not, kernels do."""
         return False

@@ -50,10 +50,19 @@ class Runner:
 
     def __call__(self, frame: Frame) -> list[Shards]:
         plan, transport = self._plan_for(frame), self._mesh.transport
+        frames = self._frames(plan, frame)
         if plan.links:
             transport.agree(plan.summary)
-        frames = self._frames(plan, frame)
         frame.has_written = frame.has_written or bool(self._problem.writable)
+        try:
+            self._follow_chain(plan, frames)
+        except BaseException as error:
+            transport.abandon(error)
+            raise
+        _run_stretch(plan, len(plan.links), frames)
+        return _results(plan, frames, frame)
+
+    def _follow_chain(self, plan: MeshPlan, frames: dict[int, Frame]) -> None:
         flying: dict[object, InFlight] = {}
         for place, (bucket, is_start) in enumerate(plan.links):
             _run_stretch(plan, place, frames)
@@ -61,8 +70,6 @@ class Runner:
                 flying[bucket] = start(self._mesh, plan, place, frames)
             else:
                 flying.pop(bucket).wait()
-        _run_stretch(plan, len(plan.links), frames)
-        return _results(plan, frames, frame)
 
     def _plan_for(self, frame: Frame) -> MeshPlan:
         """Options that affect code chose the outer plan, and so this runner."""
