@@ -36,7 +36,7 @@ def names(passes):
 def two_abacuses(number):
     if number > 1:
         raise uop.DeviceError(f"there is no abacus {number}")
-    return SimpleNamespace(name=f"abacus:{number}" if number else "abacus")
+    return SimpleNamespace(base=None, name=f"abacus:{number}" if number else "abacus")
 
 
 def test_the_order_of_passes_does_not_depend_on_their_arrival():

@@ -6,7 +6,7 @@ import pytest
 from support.loop_programs import collatz_kernel, collatz_steps
 from uop.dtypes import float16, float32, int32
 from uop.errors import CompileError, DTypeError, ShapeError
-from uop.ir import Fault, Ops, Placement, Transfer, UOp, loops, tensors, verify
+from uop.ir import Fault, Ops, Placement, Portion, Transfer, UOp, loops, tensors, verify
 from uop_interp import UndefinedBehaviorError, evaluate
 
 DATA = np.array([[3, -1, 4], [1, -5, 9]], np.int32)
@@ -60,6 +60,19 @@ CASES = {
     "a split tensor is still whole": (tensors.reduce(sharded(0), Ops.ADD, [0]), [4, -6, 13]),
     "a replicated tensor counts once": (sharded(None) + sharded(1), 2 * DATA),
     "all-reduce": (UOp(Ops.ALL_REDUCE, int32, (*ROWS, ROWS[0]), Ops.ADD), [[7, -7, 17]]),
+    "all-gather": (
+        UOp(Ops.ALL_GATHER, int32, (tensors.flatten(ROWS[0]),) * 2, 3),
+        [[3, -1, 4], [3, -1, 4]],
+    ),
+    "reduce-scatter": (
+        UOp(
+            Ops.REDUCE_SCATTER,
+            int32,
+            tuple(map(tensors.flatten, ROWS)),
+            Portion(Ops.MAX, (1, 2), 1),
+        ),
+        [-1, 9],
+    ),
     "all-reduce by maximum": (UOp(Ops.ALL_REDUCE, int32, tuple(ROWS), Ops.MAX), [[3, -1, 9]]),
 }
 
