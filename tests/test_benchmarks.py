@@ -47,6 +47,7 @@ def test_verdicts_follow_the_figures_and_the_limit(suite, tmp_path):
     results = suite.results.Results(results.path)
     mean, worst, *others = suite.targets.targets(results, suite.limits.Limits(results))
     assert (mean.figure, mean.verdict) == (pytest.approx((1.105 * 0.25) ** 0.5), "met so far")
+    assert mean.note.endswith("some lack compiled, jax, numpy, tinygrad")
     assert worst.figure == pytest.approx(0.25)  # The sum is at the limit on both sides.
     assert {target.verdict for target in others} == {"not measured"}
     assert next(suite.targets._all_rows({"sum": results["rows"]["sum"]}, None)).verdict == "MISSED"

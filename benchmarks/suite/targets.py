@@ -33,7 +33,7 @@ class Target(NamedTuple):
     is_floor: bool = False
     note: str = ""
     is_whole: bool = True
-    """Whether every row that it is about was measured."""
+    """Whether every row and peer that it is about was measured."""
 
     @property
     def verdict(self) -> str:
@@ -80,6 +80,15 @@ def _all_rows(rows: Record, limits: Limits | None) -> Iterator[Target]:
     wanted = workloads()
     ratios = _ratios(rows, wanted)
     mean = _mean("all workloads, over the fastest peer", ratios.values(), len(wanted), 0.75)
+    lacking = {
+        peer
+        for row in all_rows()
+        if row.name in ratios
+        for peer in set(row.peers) - set(row.too_slow) - seconds_of(rows[row.name]).keys()
+    }
+    if lacking:
+        mean = mean._replace(note=f"{mean.note}; some lack {', '.join(sorted(lacking))}")
+    mean = mean._replace(is_whole=mean.is_whole and not lacking)
     yield mean
     free = {name: x for name, x in ratios.items() if not is_at_the_limit(rows[name], limits)}
     above = sorted((name for name in free if free[name] > ROW_TARGET), key=free.__getitem__)

@@ -69,6 +69,14 @@ class TestRealModel:
                 assert found.argmax() == token
                 new, start = [token], start + len(new)
 
+    def test_bfloat16_weights_are_read_at_half_the_bytes(self, folder, prompt, expected):
+        model, wanted = gpt2.GPT2(folder, uop.bfloat16), expected[1][0]
+        with uop.profile() as profile:
+            found = model.logits(uop.asarray(prompt), 0, model.new_cache(len(prompt))).numpy()
+        np.testing.assert_allclose(found - found.mean(), wanted - wanted.mean(), atol=0.5)
+        weights = sum(weight.size for weight in model.weights.values())
+        assert sum(launch.bytes for launch in profile.launches) < 2.2 * weights
+
     @pytest.mark.slow
     @pytest.mark.parametrize("target", [None, "gpu"])
     def test_opencl_gives_the_same_tokens(self, folder, prompt, expected, target):
