@@ -48,6 +48,10 @@ class Ending:
             if self._is_rank():
                 self._abort(error)
 
+    def fail(self, error: BaseException) -> None:
+        """End the job for an error that the program must not catch."""
+        self._on_exception(type(error), error, error.__traceback__)
+
     def _on_exit(self) -> None:
         if not self._is_rank():
             return

@@ -20,10 +20,10 @@ class Job:
     def __init__(self, finalize: bool) -> None:
         self.communicator = communicator = MPI.COMM_WORLD.Dup()
         self.progress = Progress(communicator)
-        self._agreement = Agreement(communicator)
+        self._agreement = Agreement(communicator.Dup())
         self._process = os.getpid()
         self._thread: threading.Thread | None = None
-        self._ending = Ending(self._leave, finalize)
+        self.ending = Ending(self._leave, finalize)
 
         machine = communicator.Split_type(MPI.COMM_TYPE_SHARED)
         neighbours = machine.allgather(own_cores())

@@ -114,6 +114,10 @@ class MpiTransport(Transport):
     def agree(self, summary: str) -> None:
         self._job.agree(summary)
 
+    def abandon(self, error: BaseException) -> None:
+        """The other ranks are waiting for data, and MPI cannot call a collective off."""
+        self._job.ending.fail(error)
+
     def reduces(self, op: Ops, dtype: DType) -> bool:
         """MPI's maximum and minimum may drop a NaN, and so give each rank another answer."""
         return op is Ops.ADD and dtype in _SUMMED_AS

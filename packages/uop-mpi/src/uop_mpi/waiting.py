@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Callable
 
-_PATIENCE = 0.05
+_PATIENCE = 0.01
 """Seconds after which the others are taken to be busy with something long."""
 _NAP = 0.0005
 
