@@ -37,6 +37,7 @@ value, slope = uop.value_and_grad(lambda x: dot(x, x))(uop.asarray([1.0, 2.0, 3.
 print(value.item(), slope.tolist())
 """
 OTHER_BACKENDS = {"uop_backend_opencl": "opencl", "uop_backend_cuda": "cuda", "uop_example_c": "c"}
+TORCH_FRONTEND = "uop_frontend_torch"
 OPEN_ALONE = """
 import importlib.util, sys, uop
 from uop.plugins import registry
@@ -125,7 +126,8 @@ def wheels(repository, tmp_path_factory) -> dict[str, Path]:
 
 
 def test_the_wheels_run_a_matmul_a_kernel_a_plugin_and_the_kit(environment, wheels):
-    environment.install(*(wheel for name, wheel in wheels.items() if name not in OTHER_BACKENDS))
+    apart = {*OTHER_BACKENDS, TORCH_FRONTEND}
+    environment.install(*(wheel for name, wheel in wheels.items() if name not in apart))
     environment.assert_multiplies()
     environment.assert_differentiates_a_kernel()
     polynomial = "import uop; print(uop.polyval([2, 1], uop.asarray([3.0])).item())"
@@ -141,6 +143,17 @@ def test_a_backend_installs_alone_and_opens_or_says_why_not(environment, wheels,
     environment.install(wheels["uop_core"], wheels["uop_codegen"], wheels[backend])
     kind = OTHER_BACKENDS[backend]
     assert environment.run("-c", OPEN_ALONE, kind) in (f"opened {kind}\n", "absent\n")
+
+
+def test_the_torch_wheel_has_the_entry_point_that_pytorch_looks_for(environment, wheels):
+    """PyTorch itself would take longer to install than all else here."""
+    environment.install("--no-deps", wheels[TORCH_FRONTEND])
+    program = (
+        "from importlib import metadata, util;"
+        "(point,) = metadata.entry_points(group='torch_dynamo_backends');"
+        "print(point.name, util.find_spec(point.module) is not None)"
+    )
+    assert environment.run("-c", program) == "uop True\n"
 
 
 def test_autodiff_needs_core_alone(environment, wheels):

@@ -17,6 +17,7 @@ from torch.fx import GraphModule
 
 from uop.errors import OptionError
 from uop.plugins.registry import get_device
+from uop.runtime.collector import collector_paused
 from uop_torch.decompositions import decompositions
 from uop_torch.graphs import CompiledGraph, Settings
 from uop_torch.layouts import free_layouts
@@ -33,19 +34,20 @@ def compile_graph(
     """Compile one graph. `mode` names a set of Inductor's settings, and changes nothing here."""
     settings = _parse(options or {})
 
-    def compile_aten(graph: GraphModule, inputs: Sequence[Any]) -> Any:
-        return CompiledGraph(graph, settings)
+    def compile_aten(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return CompiledGraph(gm, settings).boxed()
 
-    def compile_backward(graph: GraphModule, inputs: Sequence[Any]) -> Any:
+    def compile_backward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
         # It may run inside a compiled function, where Dynamo would trace uop itself.
-        return _untraced(_untraced(compile_aten)(graph, inputs).boxed())
+        return _untraced(_untraced(compile_aten)(gm, example_inputs))
 
+    @collector_paused()
     def compile_flat(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         # Dynamo's own wrapper of this function imports most of Inductor, to set up its logging.
         compiled = aot_module_simplified(
             graph,
             inputs,
-            fw_compiler=lambda graph, inputs: compile_aten(graph, inputs).boxed(),
+            fw_compiler=compile_aten,
             bw_compiler=compile_backward,
             partition_fn=_partition,
             decompositions=decompositions(),

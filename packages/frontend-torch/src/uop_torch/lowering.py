@@ -92,7 +92,9 @@ class _Lowering:
         elif isinstance(traced, torch.Tensor) and _is_constant(traced) and 0 in traced.shape:
             value = tensors.full(0, DTYPES[traced.dtype], traced.shape)
         else:
-            value = rule.build(Call(node, self._draws), *map_arg(arguments_of(node), read))
+            value = rule.build(
+                Call(node, self._draws, self._device), *map_arg(arguments_of(node), read)
+            )
             if isinstance(traced, list | tuple):
                 value = [_as_traced(x, like, node) for x, like in zip(value, traced, strict=True)]
             else:

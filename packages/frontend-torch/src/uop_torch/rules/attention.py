@@ -49,7 +49,7 @@ def _scores(q: UOp, k: UOp, is_causal: bool, mask: UOp | None, scale: float) -> 
 
 
 def _drops_nothing(node: Node) -> bool:
-    return len(node.args) < 4 or node.args[3] == 0
+    return len(node.args) < 4 or not node.args[3]
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu", only_if=_drops_nothing)

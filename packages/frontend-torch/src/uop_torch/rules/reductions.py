@@ -7,8 +7,9 @@ from typing import Any
 
 from uop import dtypes
 from uop.ir import Ops, UOp, tensors
+from uop.plugins.registry import get_device
+from uop.settings import current_options
 from uop_tensor.graphs import ordering, reductions
-from uop_tensor.shapes import replaced
 from uop_torch.rules.table import Call, Dims, at_least_1d, axes_of, axis_of, rule
 
 _SORT_CHUNK = 16384
@@ -89,25 +90,25 @@ for _name, _is_root in (("var", False), ("std", True)):
     rule(f"{_name}_mean.correction")(partial(_spread_and_mean, _is_root))
 
 
-def _first_in_order(x: UOp, dim: int, descending: bool, count: int | None) -> list[UOp]:
+def _first_in_order(call: Call, x: UOp, dim: int, descending: bool, count: int | None) -> list[UOp]:
     lines, axis = at_least_1d(x), axis_of(x, dim)
-    order = ordering.stable_order(lines, axis, descending, _SORT_CHUNK)
-    if count is not None:
-        order = tensors.shrink(order, [0] * len(order.shape), replaced(order.shape, axis, count))
+    width = get_device(call.device).describe(current_options()).vector_bytes
+    machine = ordering.Machine(_SORT_CHUNK, width)
+    order = ordering.stable_order(lines, axis, descending, machine, count)
     found = ordering.reordered(lines, order, axis), order
     return [y if x.shape else tensors.reshape(y, ()) for y in found]
 
 
 @rule("sort")
 def sort(call: Call, x: UOp, dim: int, descending: bool) -> list[UOp]:
-    return _first_in_order(x, dim, descending, None)
+    return _first_in_order(call, x, dim, descending, None)
 
 
 @rule("sort.stable")
 def stable_sort(call: Call, x: UOp, stable: bool | None, dim: int, descending: bool) -> list[UOp]:
-    return _first_in_order(x, dim, descending, None)
+    return _first_in_order(call, x, dim, descending, None)
 
 
 @rule("topk")
 def top(call: Call, x: UOp, count: int, dim: int, largest: bool, is_sorted: bool) -> list[UOp]:
-    return _first_in_order(x, dim, largest, count)
+    return _first_in_order(call, x, dim, largest, count)

@@ -72,6 +72,7 @@ class Draws:
 class Call(NamedTuple):
     node: Node
     draws: Draws
+    device: str
 
     @property
     def dtype(self) -> DType:
