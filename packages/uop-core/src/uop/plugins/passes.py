@@ -16,6 +16,9 @@ class Decide(Protocol):
     def __call__(self, name: str, *choices: int) -> int:
         """One of several choices that are all right: the first, unless the tuner knows better."""
 
+    def __hash__(self) -> int:
+        """A context is a key of the cache of kernels."""
+
 
 def _first_choice(name: str, *choices: int) -> int:
     return choices[0]

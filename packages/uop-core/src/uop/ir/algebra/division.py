@@ -164,6 +164,15 @@ def _irreducible(op: Ops, x: Polynomial, d: Polynomial, dtype: DType) -> Polynom
 
 def quotient(x: Polynomial, d: Polynomial, facts: Facts, dtype: DType) -> Polynomial:
     """`x // d` in canonical form, for a positive `d`."""
+    return facts.recall((Ops.FLOORDIV, dtype), (x, d), lambda: _quotient(x, d, facts, dtype))
+
+
+def remainder(x: Polynomial, d: Polynomial, facts: Facts, dtype: DType) -> Polynomial:
+    """`x % d` in canonical form, for a positive `d`."""
+    return facts.recall((Ops.MOD, dtype), (x, d), lambda: _remainder(x, d, facts, dtype))
+
+
+def _quotient(x: Polynomial, d: Polynomial, facts: Facts, dtype: DType) -> Polynomial:
     whole = ZERO
     for _ in range(MAX_REDUCTIONS):
         if digits := split_at(x, d, facts):
@@ -183,8 +192,7 @@ def quotient(x: Polynomial, d: Polynomial, facts: Facts, dtype: DType) -> Polyno
     return whole + _irreducible(Ops.FLOORDIV, x, d, dtype)
 
 
-def remainder(x: Polynomial, d: Polynomial, facts: Facts, dtype: DType) -> Polynomial:
-    """`x % d` in canonical form, for a positive `d`."""
+def _remainder(x: Polynomial, d: Polynomial, facts: Facts, dtype: DType) -> Polynomial:
     scale, offset = ONE, ZERO
     for _ in range(MAX_REDUCTIONS):
         if digits := split_at(x, d, facts):

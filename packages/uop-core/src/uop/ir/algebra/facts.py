@@ -8,8 +8,9 @@ may fail for a claim that is true, and it stores nothing on a node.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 from uop.ir.algebra.order import rank
 from uop.ir.algebra.polynomial import MAX_DEGREE, ZERO, Polynomial, without
@@ -18,6 +19,10 @@ from uop.ir.ops import Ops
 
 MAX_ATTEMPTS = 24
 _LIMITED = frozenset({Ops.RANGE, Ops.MOD, Ops.FLOORDIV, Ops.MIN, Ops.MAX})
+_MOST_ANSWERS = 1024
+_answers: dict[Hashable, Any] = {}
+
+T = TypeVar("T")
 
 
 class Facts:
@@ -59,9 +64,32 @@ class Facts:
         """`0 <= x < limit`."""
         return self.is_at_most(ZERO, x) and self.is_less(x, limit)
 
+    def recall(self, kind: Hashable, given: Sequence[Polynomial], find: Callable[[], T]) -> T:
+        """What `find` gives, which must follow from these facts, `kind` and `given` alone.
+
+        The copies of an unrolled body ask the same questions again and again.
+        """
+        if not self._node.scopes:  # It may be a tensor's, whose buffers must not be kept alive.
+            return find()
+        parts = (*given, *self.sizes, *self._assumed)
+        question = kind, len(self._assumed), *[tuple(part.terms.items()) for part in parts]
+        answer: T | None = _answers.get(question)
+        if answer is None:
+            if len(_answers) >= _MOST_ANSWERS:
+                _answers.clear()
+            answer = _answers[question] = find()
+        return answer
+
     def is_at_most(self, a: Polynomial, b: Polynomial) -> bool:
+        claim = a - b
+        low, high = claim.span()
+        if high <= 0 or low > 0:
+            return high <= 0
+        return self.recall("at most 0", [claim], lambda: self._proves(claim))
+
+    def _proves(self, claim: Polynomial) -> bool:
         # Each goal is a polynomial that settles the claim if it is at most 0.
-        goals = deque([a - b])
+        goals = deque([claim])
         for _ in range(MAX_ATTEMPTS):
             if not goals:
                 break

@@ -151,12 +151,20 @@ class Polynomial:
         return self + -other
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
+        if not isinstance(other, int) and other.is_constant:
+            other = other.constant
         if isinstance(other, int):
-            return Polynomial({monomial: k * other for monomial, k in self} if other else {})
+            return Polynomial(
+                {monomial: k * other for monomial, k in self.terms.items()} if other else {}
+            )
         return Polynomial.total((_times(a, b), j * k) for a, j in self for b, k in other)
 
     def __divmod__(self, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
         """Long division by a divisor that is not 0. A term that is no exact multiple remains."""
+        if divisor.is_constant:
+            size, terms = divisor.constant, self.terms.items()
+            exact = {monomial: k // size for monomial, k in terms if k % size == 0}
+            return Polynomial(exact), Polynomial({m: k for m, k in terms if m not in exact})
         lead, size = max(divisor, key=lambda term: (len(term[0]), _term_rank(term)))
         quotient, rest = ZERO, self
         for _ in range(MAX_DEGREE):
@@ -186,7 +194,7 @@ class Polynomial:
     def span(self) -> tuple[int, int]:
         """Inclusive limits, from the bounds of the atoms. They may lie outside 64 bits."""
         low = high = 0
-        for monomial, coefficient in self:
+        for monomial, coefficient in self.terms.items():
             least = most = coefficient
             for atom in monomial:
                 first, last = atom.bounds
