@@ -80,6 +80,15 @@ def test_writes_reach_the_arguments_and_readers_see_the_old_values():
     assert got[-1] is ours[2]
 
 
+def test_an_optimisers_step_is_eagers():
+    weights = [torch.ones(3, requires_grad=True) for _ in range(2)]
+    for weight, wrap in zip(weights, (compiled, lambda step: step), strict=True):
+        weight.grad = torch.tensor([1.0, -2.0, 3.0])
+        step = wrap(torch.optim.AdamW([weight], lr=0.1).step)
+        step(), step()
+    assert_close(*weights)
+
+
 def test_a_write_to_overlapping_arguments_is_eagers():
     def shift(a, b):
         a.copy_(b * 2)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # Defines prims.fma, which Dynamo makes of `addcmul_`.
 
 from uop import dtypes
 from uop.dtypes import DType
@@ -74,6 +75,7 @@ for _name, _op in _BINARY.items():
 for _name in _FORMULAS.split():
     pointwise(_name, getattr(formulas, _name))
 pointwise("sign sgn", _sign)
+pointwise("prims::fma", lambda a, b, c: a * b + c)
 pointwise("reciprocal", lambda x: 1.0 / x)
 pointwise("rsqrt", lambda x: 1.0 / formulas.sqrt(x))
 pointwise("copysign.Tensor copysign.Scalar", formulas.copy_sign)
