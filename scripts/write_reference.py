@@ -31,6 +31,7 @@ INTERNAL = {
     *("DType.convert", "DType.dtype", "DType.memory", "DType.vec"),
 }
 """Members that only the compiler calls, and that are not promised."""
+NOT_CONSTRUCTED = (uop.Tensor, uop.DType, uop.Kernel, uop.onnx.Model, uop.onnx.Port)
 NOTICE = "<!-- Written from docstrings by `nox -s reference`. -->"
 
 
@@ -46,7 +47,7 @@ def parameters_of(value: Any) -> str:
     if isinstance(value, property | cached_property):
         return ""
     if inspect.isclass(value):
-        if issubclass(value, BaseException) or value in (uop.Tensor, uop.DType, uop.Kernel):
+        if issubclass(value, BaseException) or value in NOT_CONSTRUCTED:
             return ""
         value = (lambda: None) if value.__init__ is object.__init__ else value.__init__
     shown = [

@@ -173,7 +173,7 @@ def test_all_that_is_unsupported_is_listed():
 @pytest.mark.parametrize("opset", [6, 999])
 def test_an_operator_set_that_is_too_old_or_too_new_is_refused(opset):
     with pytest.raises(uop.UnsupportedError, match=f"operator set {opset}"):
-        load(parse("g (float x) => (y) { y = Relu(x) }", opset))
+        load(parse("g (float x) => (y) { y = Add(x, x) }", opset))
 
 
 @pytest.mark.parametrize(

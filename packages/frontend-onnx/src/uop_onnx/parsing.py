@@ -184,7 +184,7 @@ class Parser:
         outputs = [next(self._slots) for _ in proto.output]
         version = context.opsets.get(domain, 0)
         schema, rule = find_schema(proto, version), find_rule(op, version)
-        if not domain and not OLDEST_OPSET <= version <= defs.onnx_opset_version():
+        if not domain and not _is_known(proto, version):
             known = f"{OLDEST_OPSET} to {defs.onnx_opset_version()}"
             self._unsupported[f"operator set {version} (it runs {known})"] = 1
         elif schema is None or not (rule or is_defined(schema)):
@@ -232,6 +232,14 @@ class Parser:
                 return read_tensor(attribute.t, self._path)
             self._unsupported[f"tensors of {type_name(attribute.t.data_type)}"] += 1
         return helper.get_attribute_value(attribute)
+
+
+def _is_known(node: NodeProto, version: int) -> bool:
+    """An older operator set will do for an operator that did not change after it."""
+    if version >= OLDEST_OPSET:
+        return version <= defs.onnx_opset_version()
+    schema = find_schema(node, OLDEST_OPSET)
+    return schema is not None and bool(schema.since_version <= version)
 
 
 def is_defined(schema: Any) -> bool:
