@@ -89,8 +89,8 @@ def _merge_contiguous(draft: Draft) -> None:
         outer = free[0] if free else -1
         for inner in free[1:]:
             step = Merge(outer, inner)
-            if _divisions(draft.preview(step)) <= _divisions(draft.kernel):
-                draft.apply(step)
+            if _divisions(merged := draft.preview(step)) <= _divisions(draft.kernel):
+                draft.apply(step, merged)
             else:
                 outer = inner
 

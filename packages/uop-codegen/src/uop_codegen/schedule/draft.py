@@ -41,8 +41,11 @@ class Draft:
     def preview(self, step: Step) -> UOp:
         return simplify(step.apply(self.kernel))
 
-    def apply(self, step: Step) -> None:
-        self.kernel, self._nests = self.preview(step), None
+    def apply(self, step: Step, previewed: UOp | None = None) -> None:
+        if isinstance(step, Mark | Reorder):  # They change no arithmetic.
+            previewed = step.apply(self.kernel)
+        self.kernel = self.preview(step) if previewed is None else previewed
+        self._nests = None
         self.steps.append(step)
 
     def new_ids(self, count: int = 1) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from uop.ir import Axis, AxisKind, Ops, UOp, substitute, transform
 from uop.ir.algebra import linear_form
@@ -15,8 +15,7 @@ STRIP_BYTES = 512
 """Of each row that is scattered, one task writes this much."""
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(NamedTuple):
     """Ordered ranges of a scatter become free, and go outermost.
 
     Either their iterations never write the same element, or the writes become `atomic`.

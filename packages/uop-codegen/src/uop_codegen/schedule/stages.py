@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from uop.errors import CompileError
 from uop.ir import Allocation, AxisKind, Ops, UOp, loops, substitute, transform
@@ -43,8 +43,7 @@ class _Stage:
         return loops.index(filled, self.read)
 
 
-@dataclass(frozen=True)
-class Pack:
+class Pack(NamedTuple):
     """Stage a reduction's value, or one factor of it, over `axes`, laid out in that order.
 
     The stage is filled in the loops that `axes` leave open, by ranges numbered from `first`.
@@ -77,8 +76,7 @@ class Pack:
         return transform(kernel, visit)
 
 
-@dataclass(frozen=True)
-class Accumulate:
+class Accumulate(NamedTuple):
     """A reduction's loops move outside `axes`, and its running results are kept in an array.
 
     After a `Block`, all points of `axes` then take one block of terms before any takes the next.

@@ -8,8 +8,7 @@ divide: the inner range of a split is shorter on the last trip of the outer.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from uop import dtypes
 from uop.errors import CompileError
@@ -91,8 +90,7 @@ def part_of(like: UOp, value: UOp, ranges: Sequence[UOp], *, innermost: bool = F
     )
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(NamedTuple):
     """`axis` becomes `axis * factor + inner`."""
 
     axis: int
@@ -120,8 +118,7 @@ class Split:
         )
 
 
-@dataclass(frozen=True)
-class Merge:
+class Merge(NamedTuple):
     """Two neighbouring ranges become one, with the id of the outer."""
 
     outer: int
@@ -140,8 +137,7 @@ class Merge:
         return _rewrite_binders(kernel, {outer: merged // size, inner: merged % size}, rebuild)
 
 
-@dataclass(frozen=True)
-class Reorder:
+class Reorder(NamedTuple):
     """The given ranges of one loop nest take each other's places, in this order."""
 
     axes: tuple[int, ...]
@@ -163,8 +159,7 @@ class Reorder:
         return transform(kernel, visit)
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     """Run a range in parallel, as vector lanes, or unrolled."""
 
     axis: int
@@ -175,8 +170,7 @@ class Mark:
         return substitute(kernel, {old: old.replace(arg=Axis(self.axis, self.kind))})
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """A reduction becomes a reduction over `axis` of blocks of `factor`, each reduced by itself.
 
     Later ranges of the reduction go inside the block. With a factor of 1, only they do.
@@ -201,12 +195,11 @@ class Block:
         return _rewrite_binders(kernel, {whole: value}, rebuild)
 
 
-@dataclass(frozen=True)
-class Lanes:
-    """A reduction keeps `count` partial results in vector lanes. What is left over is a tail."""
+class Lanes(NamedTuple):
+    """A reduction keeps `width` partial results in vector lanes. What is left over is a tail."""
 
     axis: int
-    count: int
+    width: int
     lane: int
     tail: int
     kind: AxisKind = AxisKind.VECTOR
@@ -215,16 +208,16 @@ class Lanes:
     def apply(self, kernel: UOp) -> UOp:
         whole = free_range(kernel, self.axis)
         size = whole.src[0]
-        trips = new_range(self.axis, size // self.count)
-        lane = new_range(self.lane, UOp.const(self.count), self.kind)
-        tail = new_range(self.tail, size % self.count, self.kind)
+        trips = new_range(self.axis, size // self.width)
+        lane = new_range(self.lane, UOp.const(self.width), self.kind)
+        tail = new_range(self.tail, size % self.width, self.kind)
         parts: list[tuple[UOp, UOp, list[UOp]]] = []  # The lanes, their position, their loop.
         if trips.src[0].bounds == (1, 1):
             parts.append((lane, lane, []))
         elif trips.src[0].bounds.high > 0:
-            parts.append((lane, trips * self.count + lane, [trips]))
+            parts.append((lane, trips * self.width + lane, [trips]))
         if tail.src[0].bounds.high > 0 or not parts:
-            parts.append((tail, trips.src[0] * self.count + tail, []))
+            parts.append((tail, trips.src[0] * self.width + tail, []))
 
         def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
             if whole not in node.closes:
