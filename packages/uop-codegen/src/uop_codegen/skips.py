@@ -6,7 +6,7 @@ It runs after unrolling, so that one test decides for a whole tile.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import TYPE_CHECKING
 
 from uop.ir import Group, Ops, UOp, transform
@@ -27,12 +27,8 @@ def skip_discarded_loops(graph: UOp, context: PassContext) -> UOp:
         return graph
     users = users_of(nodes)
     tests = {loop: test for loop in loops if (test := _when_needed(loop, users)) is not None}
-    # A test that waited for a loop which may be skipped would have to be rebuilt on its results.
-    free = {
-        loop.src[0]: test
-        for loop, test in tests.items()
-        if tests.keys().isdisjoint(test.toposort())
-    }
+    ranges = {loop.src[0] for loop in tests}
+    free = {loop.src[0]: test for loop, test in tests.items() if _can_precede(test, loop, ranges)}
 
     def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
         return node.replace(src=(free[node].where(src[0], 0),)) if node in free else None
@@ -44,6 +40,17 @@ def _is_long_and_pure(node: UOp) -> bool:
     loop = Loop.of(node)
     is_long = loop.scope.src[0].bounds.high >= MIN_TRIPS
     return is_long and not any(carry.dtype.is_memory for carry in loop.carries)
+
+
+def _can_precede(test: UOp, loop: UOp, skippable: Set[UOp]) -> bool:
+    """Whether a test can be made, as it is, before its loop starts."""
+    needs = test.toposort()
+    # Inside or after a loop that may be skipped, it would have to be rebuilt on the new range.
+    if not skippable.isdisjoint(needs):
+        return False
+    # A write that the loop does not wait for may have to wait for the loop's loads.
+    writes = {node for node in needs if node.op in Group.WRITE}
+    return not writes or writes.issubset(loop.toposort())
 
 
 def _when_needed(loop: UOp, users: Mapping[UOp, Sequence[UOp]]) -> UOp | None:
