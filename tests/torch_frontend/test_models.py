@@ -75,12 +75,25 @@ class TestModels:
         torch.testing.assert_close(losses[0], losses[1], rtol=1e-4, atol=1e-5)
         gradients = [[x.grad for x in each.parameters()] for each in (model, eager, exact)]
         floor = 1e-6 * max(x.norm() for x in gradients[2])
+        # One ReLU that rounding tips over moves a gradient of ResNet-50 by about 1%.
+        slack = 2e-2 if name == "resnet" and not is_tiny else 1e-4
         for ours, theirs, right in zip(*gradients, strict=True):
-            assert (
-                distance(ours, right) <= 5 * distance(theirs, right) + 1e-4 * right.norm() + floor
-            )
+            allowed = 5 * distance(theirs, right) + slack * right.norm() + floor
+            assert distance(ours, right) <= allowed
         buffers = [list(each.buffers()) for each in (model, eager)]
         torch.testing.assert_close(*buffers, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_in_float64_resnets_gradients_are_eagers_to_many_digits():
+    model, inputs = build("resnet", is_tiny=False)
+    inputs["pixel_values"] = inputs["pixel_values"].double()
+    weights = list(model.double().parameters())
+    got, expected = (
+        torch.autograd.grad(each(**inputs).loss, weights) for each in (compiled(model), model)
+    )
+    for ours, theirs in zip(got, expected, strict=True):
+        assert distance(ours, theirs) <= 1e-8 * theirs.norm()
 
 
 def test_repeated_layers_share_their_kernels():
