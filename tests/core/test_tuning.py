@@ -66,6 +66,16 @@ def test_trials_leave_the_tensors_of_an_update_alone(races):
     assert races.count > 1
 
 
+def test_no_trial_gathers_at_positions_that_zeros_would_give(races, capsys):
+    races.last = 0.5
+    values = np.random.default_rng(0).permutation(5001).astype(np.int32)
+    x, order = uop.asarray(values), uop.asarray(values + 1)
+    with uop.options(tune=600), uop.profile() as profile:
+        np.testing.assert_array_equal(x[order - 1].numpy(), values[values])
+    (gather,) = (launch for launch in profile.launches if not launch.name.startswith("reduce"))
+    assert gather.name not in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("budget", [-1, "long", True, float("nan")])
 def test_a_bad_budget_is_refused(budget):
     with pytest.raises(uop.OptionError, match="seconds"), uop.options(tune=budget):

@@ -48,6 +48,8 @@ def tuned(kernel: UOp, device: Device, context: PassContext) -> PassContext:
     variables = [node for node in kernel.toposort() if node.op is Ops.VARIABLE]
     if any(not node.dtype.is_float for node in variables):
         return context  # No one size or offset stands for those that it will meet.
+    if _has_positions_from_data(kernel):
+        return context  # Only real data is sure to give positions that are in range.
     start, budget = time.monotonic(), context.options.tune
     bench, best = _Bench(kernel, device, context), Decisions({})
     leader = bench.build(best)
@@ -68,6 +70,11 @@ def tuned(kernel: UOp, device: Device, context: PassContext) -> PassContext:
                 best, leader, speed = trial, challenger, speed * old / new
     _show(kernel.arg.name, 1, speed, end="\n")
     return context._replace(decide=best)
+
+
+def _has_positions_from_data(kernel: UOp) -> bool:
+    positions = [node.src[1] for node in kernel.toposort() if node.op in (Ops.INDEX, Ops.STAGE)]
+    return any(node.op is Ops.INDEX for node in UOp.sink(*positions).toposort())
 
 
 def _show(name: str, share: float, speed: float, end: str = "") -> None:
