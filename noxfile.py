@@ -91,6 +91,16 @@ def devices(session: nox.Session, device: str) -> None:
 
 
 @nox.session(default=False)
+@nox.parametrize("side", ["after", "before"], ids=["after", "before"])
+def guard_pages(session: nox.Session, side: str) -> None:
+    """The kit on `cpu`, with a guard page beside each buffer. Arguments after -- go to pytest."""
+    _install(session, "test")
+    guards = ("-p", "support.guard_pages", f"--guard-pages={side}")
+    kit = ("--pyargs", "uop_conformance", "--device=cpu")
+    session.run("pytest", *guards, *kit, *session.posargs, env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
 def reference(session: nox.Session) -> None:
     """Write docs/reference/ from the docstrings."""
     _install(session)
