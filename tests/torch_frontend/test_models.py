@@ -43,8 +43,8 @@ def build(name, is_tiny):
     return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **still)), inputs
 
 
-def compiled(model):
-    return torch.compile(model, backend="uop", options={"strict": True})
+def compiled(model, device="cpu"):
+    return torch.compile(model, backend="uop", options={"strict": True, "device": device})
 
 
 def distance(got, expected):
@@ -69,7 +69,13 @@ class TestModels:
         model, inputs = build(name, is_tiny)
         eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
         doubled = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
-        losses = [compiled(model)(**inputs).loss, eager(**inputs).loss, exact(**doubled).loss]
+        # Compiling every backward graph would take too long for each run.
+        device = "interp" if is_tiny and name == "bert" else "cpu"
+        losses = [
+            compiled(model, device)(**inputs).loss,
+            eager(**inputs).loss,
+            exact(**doubled).loss,
+        ]
         for loss in losses:
             loss.backward()
         torch.testing.assert_close(losses[0], losses[1], rtol=1e-4, atol=1e-5)
