@@ -91,6 +91,26 @@ def test_a_value_from_before_a_write_keeps_the_old_contents(two):
     assert (before.tolist(), x.tolist()[1]) == ((array * 2).tolist(), [9, 9])
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_write_keeps_the_placement_of_a_value_that_was_never_computed(two, axis):
+    array = numbers(4, 2)
+    for value in (uop.asarray(array), split(array, two, 0), split(array, two, 1)):
+        y = split(array, two, axis) * 2
+        y[...] = 0
+        y += value
+        assert (y.placement.axis, y.tolist()) == (axis, array.tolist())
+
+
+def test_a_part_that_a_write_misses_is_not_shared_with_the_old_value(three):
+    array = numbers(6, 2)
+    x = split(array, three, 0)
+    old = x * 1
+    x[0] = 9
+    x.realize()
+    x += 1
+    assert (x.tolist()[1:], old.tolist()) == ((array[1:] + 1).tolist(), array.tolist())
+
+
 def test_an_unsharded_tensor_can_be_written_with_a_sharded_one(two):
     array = numbers(4, 2)
     plain = uop.asarray(array)

@@ -43,6 +43,24 @@ def test_a_plan_that_is_read_from_disk_runs_on_its_mesh(two, tmp_path, monkeypat
         assert updated() == (array - array.sum(axis=0) * 11).tolist()
 
 
+def test_what_a_rank_computes_alone_does_not_change_when_it_communicates(two):
+    def transfers_in_each_step(logs):
+        x, rate, counts = split(numbers(6), two, 0), uop.asarray(0.5) * 2, []
+        for step in range(8):
+            with uop.profile() as profile:
+                x = x * rate - x.max()
+                if logs:
+                    (uop.asarray(step) + 1).item()
+                if step > 3:
+                    x.sum().item()
+            counts.append(len([t for t in profile.transfers if t.kind == "all-reduce"]))
+        return counts
+
+    counts = transfers_in_each_step(logs=False)
+    assert counts == transfers_in_each_step(logs=True)
+    assert counts[-1] < counts[4]  # The chain is still cut, and not run again from its start.
+
+
 def test_equal_shards_share_their_kernels():
     with uop.options(device="cpu"):
         x = split(numbers(12, 37), ["cpu:0", "cpu:1", "cpu:2"], 0)
@@ -80,6 +98,21 @@ def test_an_error_on_another_device_reaches_the_caller_and_loses_nothing(monkeyp
             with pytest.raises(MemoryError, match="no room"):
                 y.realize()
         np.testing.assert_array_equal(y.numpy(), array**2)
+
+
+def test_a_write_that_fails_on_one_device_is_never_read_half_done(monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    with uop.options(device="cpu"):
+        x = split(numbers(512, 512), ["cpu:0", "cpu:1"], 0)
+        x += 1
+        with monkeypatch.context() as patch:
+            patch.setattr(registry.get_device("cpu:1").queue, "submit", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                x.realize()
+        with pytest.raises(RuntimeError, match="value was lost"):
+            x.numpy()
 
 
 class Deferred(Transport):

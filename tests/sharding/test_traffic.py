@@ -32,7 +32,9 @@ BY_ROWS = {
     "x[2:] + x[:-2] - x[1:-1]": (0, {"halo": 5 * ROW}),
     "xp.pad(x, ((1, 2), (0, 0)))": (0, {"halo": ROW}),
     "x @ x.T": (0, {"gather": WHOLE}),
-    "xp.cumsum(x, axis=0)": (1, {"all-to-all": WHOLE * 2 // 3}),
+    "xp.cumsum(x, axis=0)": (0, {"all-reduce": 3 * ROW}),
+    "xp.cumsum(x.reshape(72))": (0, {"all-reduce": 3 * 4}),
+    "xp.cumulative_prod(xp.sign(x), axis=0)": (1, {"all-to-all": WHOLE * 2 // 3}),
 }
 
 
@@ -69,6 +71,26 @@ def test_nan_and_the_sign_of_zero_survive_a_move(three):
     for got, wanted in [(uop.roll(x, 1), np.roll(array, 1)), (x[picks], array[picks])]:
         assert got.numpy().tobytes() == wanted.tobytes()
     assert np.isnan(x.max().item())
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7])
+def test_a_running_sum_along_the_split_keeps_edge_values(three, rows):
+    floats = np.tile(np.array([-0.0, 1.0, 2.0], np.float32), (7, 1))
+    floats[1, 1], floats[4, 1] = np.inf, -np.inf
+    for array in (floats[:rows], numbers(rows, 3, dtype=np.int8) * 30):
+        found = uop.cumsum(split(array, three, 0), axis=0, dtype=array.dtype).numpy()
+        with np.errstate(invalid="ignore"):
+            wanted = np.cumsum(array, axis=0, dtype=array.dtype)
+        np.testing.assert_array_equal(found, wanted, strict=True)
+        assert (np.signbit(found[:, 0]) == np.signbit(wanted[:, 0])).all()
+
+
+def test_adds_of_picked_elements_and_strict_adds_keep_their_order(three):
+    x, one = split(np.array([1e8, 1, -1e8], np.float32), three, 0), uop.asarray([1])
+    assert ((x[one - 1] + x[one + 1]) + x[one]).tolist() == [1]
+    a, b, c = (split(row, three, 0) for row in np.diag(x.numpy()))
+    with uop.options(math="strict"):
+        assert ((a.sum() + c.sum()) + b.sum()).item() == 1
 
 
 def test_a_convolution_along_the_split_exchanges_halos(two):
@@ -136,11 +158,23 @@ def test_a_label_picks_within_its_own_row_and_so_does_its_gradient(three):
     assert gradient.placement.axis == 0 and sum(moved.values()) <= 4 + FLAG
 
 
-def test_a_write_by_indices_keeps_the_split(three):
-    array, picks, rows = numbers(12, 6), np.array([11, 0, 5, 0]), numbers(4, 6, seed=1)
+@pytest.mark.parametrize("picks", [[11, 0, 5, 0], [4, 4, 8, 1], [1, 2, 3, 2]])
+def test_a_write_by_indices_keeps_the_split_and_the_last_value(three, picks):
+    array, picks, rows = numbers(12, 6), np.array(picks), numbers(4, 6, seed=1)
     x = split(array, three, 0)
     x[picks], array[picks] = rows, rows
     assert (x.tolist(), x.placement.axis) == (array.tolist(), 0)
+
+
+@pytest.mark.parametrize("key", [3, np.array([3, 100]), slice(None, 100, -9)])
+def test_a_small_write_copies_no_shard(three, key):
+    array = numbers(120, 50)
+    x = split(array, three, 0)
+    with uop.profile() as profile:
+        x[key] = array[key] = 7
+        x.realize()
+    np.testing.assert_array_equal(x.numpy(), array)
+    assert max(launch.bytes for launch in profile.launches) < array.nbytes // 3
 
 
 @uop.kernel
@@ -157,11 +191,11 @@ def doubled(x: uop.Array[uop.float32, 1], out: uop.Array[uop.float32, 1]) -> Non
         out[i] = x[i] * 2
 
 
-@pytest.mark.parametrize(("kernel", "moved"), [(running_total, {"gather": 48}), (doubled, {})])
+@pytest.mark.parametrize(("kernel", "moved"), [(running_total, {"gather": 2 * 48}), (doubled, {})])
 def test_a_kernel_gathers_its_arguments_unless_it_is_pointwise(three, kernel, moved):
     array, wanted = numbers(12), np.zeros(12, np.float32)
-    x, out = split(array, three, 0), uop.zeros(12)
-    out = out.shard(three) if moved else out.shard(three, 0)
-    assert traffic(lambda: (kernel(x, out), out)[1])[1] == moved
-    kernel(array, wanted)
-    np.testing.assert_array_equal(out.numpy(), wanted)
+    x, out = split(array, three, 0), split(wanted, three, 0)
+    assert traffic(lambda: (kernel(x, out), kernel(out, x), (x, out))[-1])[1] == moved
+    kernel(array, wanted), kernel(wanted, array)
+    assert (x.tolist(), out.tolist()) == (array.tolist(), wanted.tolist())
+    assert x.placement.axis == out.placement.axis == 0

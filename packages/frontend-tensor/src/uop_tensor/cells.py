@@ -16,7 +16,7 @@ from uop.ir import Dim, Ops, UOp
 from uop.ir.sizes import typical_count
 from uop.ir.tensors import unshaped
 from uop.runtime import driver
-from uop.runtime.device import MESH_JOINER, different_meshes
+from uop.runtime.device import MESH_JOINER, MESH_RUNS, different_meshes
 from uop.runtime.origins import user_origin
 from uop.runtime.realization import EPOCH
 from uop.runtime.storage import Storage
@@ -41,7 +41,17 @@ _WAITING: ContextVar[list[Storage] | None] = ContextVar("uop_tensor.waiting", de
 
 
 class StoredCell:
-    __slots__ = ("age", "burden", "depth", "device", "epoch", "gradient", "is_writable", "storage")
+    __slots__ = (
+        "age",
+        "burden",
+        "clock",
+        "depth",
+        "device",
+        "epoch",
+        "gradient",
+        "is_writable",
+        "storage",
+    )
 
     def __init__(self, storage: Storage, *, is_writable: bool = True) -> None:
         self.storage = storage
@@ -50,7 +60,9 @@ class StoredCell:
         self.depth = self.age = 0
         self.burden = 0
         """The depth that new data adds to the first chain that reads it, and so keeps it alive."""
-        self.epoch = EPOCH.get()
+        self.clock = MESH_RUNS if MESH_JOINER in storage.device else EPOCH
+        """All ranks must realize a sharded value at one point, whatever each computes alone."""
+        self.epoch = self.clock.get()
         self.gradient: history.State = None
 
     @property
@@ -60,12 +72,12 @@ class StoredCell:
     @property
     def operand(self) -> UOp:
         """The version, for an op to build on."""
-        if self.epoch != EPOCH.get():
+        if self.epoch != self.clock.get():
             self._grow_older()
         return self.storage.version if self.gradient is None else history.read(self)
 
     def _grow_older(self) -> None:
-        self.epoch = EPOCH.get()
+        self.epoch = self.clock.get()
         if self.storage.is_realized or not _is_worth_memory(self.version):
             self.age = 0
         elif self.age + 1 < MAX_AGE:
@@ -92,8 +104,8 @@ class StoredCell:
     def write(self, version: UOp, sources: Sequence[Cell]) -> None:
         if self.gradient is not None or history.READS:
             version, self.gradient = history.written(self, version)
-        self.depth, self.age = _chain_after((self, *sources))
-        self.storage.version, self.epoch = version, EPOCH.get()
+        self.depth, self.age = _chain_after((self, *sources), self.clock)
+        self.storage.version, self.epoch = version, self.clock.get()
         if self.depth >= MAX_DEPTH:
             _realize_soon(self.storage)
 
@@ -219,7 +231,7 @@ def _is_worth_memory(version: UOp) -> bool:
     return is_small and unshaped(version).op not in _NEVER_AGED
 
 
-def _chain_after(sources: Sequence[Cell]) -> tuple[int, int]:
+def _chain_after(sources: Sequence[Cell], clock: ContextVar[int]) -> tuple[int, int]:
     """The depth and the age of a value that is computed from `sources`.
 
     Memory that another library may write counts as too deep, so that it is read at once.
@@ -232,7 +244,9 @@ def _chain_after(sources: Sequence[Cell]) -> tuple[int, int]:
             if cell.burden:
                 burden, cell.burden = burden + cell.burden, 0
             if (cell.depth > depth or cell.age > age) and not cell.storage.is_realized:
-                depth, age = max(depth, cell.depth), max(age, cell.age)
+                depth = max(depth, cell.depth)
+                if cell.age > age and cell.clock is clock:
+                    age = cell.age
     return depth + 1 + min(burden, MAX_DEPTH // 8), age
 
 
@@ -248,7 +262,7 @@ def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
         return traced
     cell = StoredCell(Storage(version, device))
     cell.gradient = gradient
-    cell.depth, cell.age = _chain_after(sources)
+    cell.depth, cell.age = _chain_after(sources, cell.clock)
     if cell.depth >= MAX_DEPTH:
         _realize_soon(cell.storage)
     return cell

@@ -226,7 +226,8 @@ class Tensor(Operators, Movements, NumpyMethods, TorchMethods, Sharding):
         common_device(cells)
         if picked is None:
             shape = view[-1].shape if view else cell.version.shape
-            version = updates.assign(cell.operand, view, updates.fit(new, self.dtype, shape))
+            new = updates.fit(new, self.dtype, shape)
+            version = updates.assign(cell.operand, view, new, cell.device)
         else:
             version = updates.scatter(cell.operand, view, picked, new, is_shared=cell.is_shared)
         cell.write(version, cells)
@@ -267,7 +268,7 @@ class Tensor(Operators, Movements, NumpyMethods, TorchMethods, Sharding):
         old, result = self.uop, build(*operands)
         updates.require_in_place(old, result)
         value = updates.fit(result, old.dtype, old.shape)
-        cell.write(updates.assign(cell.operand, self._view, value), cells)
+        cell.write(updates.assign(cell.operand, self._view, value, cell.device), cells)
         return self
 
     __iadd__, __isub__, __imul__ = _in_place(Ops.ADD), _in_place(Ops.SUB), _in_place(Ops.MUL)
@@ -305,7 +306,8 @@ class Tensor(Operators, Movements, NumpyMethods, TorchMethods, Sharding):
             for cell, (tensor, value) in zip(targets, writes, strict=True):
                 # A graph over the old version, as a kernel's result is, needs no write around it.
                 view = tensor._view
-                cell.write(updates.assign(cell.operand, view, value) if view else value, sources)
+                version = updates.assign(cell.operand, view, value, cell.device) if view else value
+                cell.write(version, sources)
             return [from_cell(new_cell(value, device, sources)) for value in results]
 
 

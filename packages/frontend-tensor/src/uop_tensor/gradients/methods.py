@@ -79,7 +79,7 @@ class Gradients(Reading):
         value = self._like_this(gradient, ".grad")
         if (gradient._cell, gradient._view) != (leaf.grad, self._view):
             old = base if not self._view else _zeros_or(leaf.grad, base)
-            whole = updates.assign(old, self._view, value) if self._view else value
+            whole = updates.assign(old, self._view, value, cell.device) if self._view else value
             leaf.grad = new_cell(whole, cell.device, [gradient._cell.current()])
 
     def contiguous_backward(self) -> Self:

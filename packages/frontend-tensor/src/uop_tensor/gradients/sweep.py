@@ -125,7 +125,7 @@ def _grad_with(leaf: Leaf, total: UOp) -> Cell:
         return cell
     cell = leaf.grad.current()
     with recording(False):
-        cell.write(updates.assign(cell.version, (), total), ())
+        cell.write(updates.assign(cell.version, (), total, cell.device), ())
     return cell
 
 

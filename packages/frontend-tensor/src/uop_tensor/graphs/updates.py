@@ -9,6 +9,7 @@ from uop.dtypes import DType, Kind
 from uop.errors import DTypeError, ShapeError
 from uop.ir import Group, Ops, UOp, tensors
 from uop.ir.tensors import unshaped
+from uop.runtime.device import MESH_JOINER
 from uop_tensor import views
 from uop_tensor.graphs.indexing import Picked
 from uop_tensor.graphs.promotion import Operand, convert
@@ -42,7 +43,8 @@ def require_in_place(target: UOp, result: UOp) -> None:
         )
 
 
-def assign(base: UOp, view: View, value: UOp) -> UOp:
+def assign(base: UOp, view: View, value: UOp, device: str) -> UOp:
+    """A sharded base keeps its placement, whether or not it has been computed."""
     positions = views.apply(tensors.positions_of(base), view)
     if 0 in positions.shape:
         return base
@@ -51,9 +53,16 @@ def assign(base: UOp, view: View, value: UOp) -> UOp:
         old = unshaped(base)
         if old.op is Ops.ASSIGN and unshaped(old.src[1]).op is Ops.IOTA:
             base = tensors.reshape(old.src[0], base.shape)
-        elif old.op not in HAS_MEMORY and old.op is not Ops.SHARD:  # A write keeps a placement.
-            return tensors.reshape(tensors.expand(value, positions.shape), base.shape)
+        elif old.op not in HAS_MEMORY:
+            new = tensors.reshape(tensors.expand(value, positions.shape), base.shape)
+            return _in_place_of(base, new) if MESH_JOINER in device else new
     return tensors.assign(base, positions, value)
+
+
+def _in_place_of(base: UOp, new: UOp) -> UOp:
+    if base.op is Ops.SHARD:  # It says its placement, so the values before it can be dropped.
+        return base.replace(src=(new, *base.src[1:]))
+    return tensors.placed_like(new, base)
 
 
 def scatter(base: UOp, view: View, picked: Picked, value: Operand, *, is_shared: bool) -> UOp:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from uop.errors import DeviceError
@@ -27,6 +28,8 @@ ALIGNMENT = 256
 """What the offset of a view is a multiple of."""
 MESH_JOINER = "+"
 """Stands between the devices in the name of a mesh, and is in no other device's name."""
+MESH_RUNS: ContextVar[int] = ContextVar("uop.mesh_runs", default=0)
+"""How often this thread or task has computed on a mesh. Every rank has the same count."""
 MOST_PARTS = 256
 """How many numbered parts a device may have."""
 

@@ -14,7 +14,7 @@ from uop.ir.ops import Group, Ops
 from uop.ir.rewrite import transform
 from uop.ir.tensors import unshaped
 from uop.plugins import registry
-from uop.runtime.device import MESH_JOINER, different_meshes
+from uop.runtime.device import MESH_JOINER, MESH_RUNS, different_meshes
 from uop.runtime.mesh import Mesh, Shards, mesh_name, mesh_of
 from uop.runtime.plan import DEVICES_IN_USE, Frame, Step
 
@@ -36,6 +36,7 @@ class OnMesh(Step):
 
     def perform(self, frame: Frame) -> None:
         DEVICES_IN_USE[self.device.name] = self.device
+        MESH_RUNS.set(MESH_RUNS.get() + 1)
         for slot, shards in zip(self.outputs, self._run(frame), strict=True):
             if slot in self.writable:
                 old = frame.memories[slot]

@@ -6,12 +6,13 @@ would alone. Its launches are then cut into stretches, at each call of the chain
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from uop.dtypes import Scalar
 from uop.ir import Group, Ops, Stage, UOp, transform, verify
 from uop.ir.evaluate import evaluate
+from uop.ir.tensors import unshaped
 from uop.plugins import PassContext, registry
 from uop.runtime.cache_keys import code_options, disk_cache_for
 from uop.runtime.collector import collector_paused
@@ -76,26 +77,28 @@ def compile_for(
     parts = [part for output in partition.outputs for part in output.parts]
     links = chain_of(parts, mesh.transport.bucket_bytes)
     token = problem.first_free_slot + len(partition.feeds)
-    schedules: dict[tuple[UOp, Device], Schedule] = {}
+    schedules: dict[tuple[Request, Device], Schedule] = {}
     members = {}
     for number, device in mesh.transport.local.items():
         outputs = [output.parts[number] for output in partition.outputs]
-        member, base = Member(number, outputs, links, mesh.name, token), device.base or device
+        untouched = _untouched(outputs, problem.writable)
+        computed = [part for place, part in enumerate(outputs) if place not in untouched]
+        member, base = Member(number, computed, links, mesh.name, token), device.base or device
         context = PassContext(base.describe(options), code_options(options))
         require_dtypes({x.dtype for x in member.graph.toposort()}, device.name, context.device)
         if options.verify:
             verify(member.graph, Stage.TENSOR)
         graph = member.chained(run_passes(Stage.TENSOR, member.graph, context))
-        if (graph, base) not in schedules:
-            writable = problem.writable | {token, *member.rooms}
-            request = Request(graph, writable, member.first_free_slot)
-            schedules[graph, base] = registry.get_scheduler(options.scheduler)(request, context)
-        schedule = schedules[graph, base]
+        writable = problem.writable.difference(untouched.values()) | {token, *member.rooms}
+        request = Request(graph, writable, member.first_free_slot)
+        if (request, base) not in schedules:
+            schedules[request, base] = registry.get_scheduler(options.scheduler)(request, context)
+        schedule = schedules[request, base]
         if mesh.transport.overlaps:
             schedule = schedule._replace(calls=tuple(spread(schedule.calls, links)))
         real = [call for call in schedule.calls if link_of(call.kernel) is None]
         kernels = kernels_for(real, base, context, disk_cache_for(options), variables)
-        members[number] = _member_plan(device, schedule, kernels, member, token)
+        members[number] = _member_plan(device, schedule, kernels, member, token, untouched)
     together = zip(*[member.stretches for member in members.values()], strict=True)
     started = [c for link in links if link.is_start for c in link.bucket.collectives]
     return MeshPlan(
@@ -109,10 +112,26 @@ def compile_for(
     )
 
 
+def _untouched(outputs: Sequence[UOp], writable: Collection[int]) -> dict[int, int]:
+    """By place, the slot of each part that a write misses. It keeps its memory, with no copy."""
+    return {
+        place: part.arg.number
+        for place, part in enumerate(map(unshaped, outputs))
+        if part.op is Ops.BUFFER and part.arg.number in writable
+    }
+
+
 def _member_plan(
-    device: Device, schedule: Schedule, kernels: Mapping[UOp, Kernel], member: Member, token: int
+    device: Device,
+    schedule: Schedule,
+    kernels: Mapping[UOp, Kernel],
+    member: Member,
+    token: int,
+    untouched: Mapping[int, int],
 ) -> MemberPlan:
-    outputs = schedule.outputs[bool(member.ends) :]  # With any link, the token comes first.
+    outputs = list(schedule.outputs[bool(member.ends) :])  # With any link, the token comes first.
+    for place, slot in untouched.items():
+        outputs.insert(place, slot)
     passing = {slot: size for slot, size in member.rooms.items() if slot not in outputs}
     calls = sharing_arrivals(schedule.calls, passing)
     stretches: list[list[Launch]] = [[]]
@@ -136,7 +155,7 @@ def _member_plan(
         [Run(device, launches) if launches else None for launches in stretches],
         [call.buffers for call in calls if link_of(call.kernel) is not None],
         member.ends,
-        outputs,
+        tuple(outputs),
     )
 
 

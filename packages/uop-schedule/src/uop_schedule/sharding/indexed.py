@@ -6,6 +6,7 @@ looks at every position, and takes those that fall in its rows. A write keeps it
 
 from __future__ import annotations
 
+from uop import dtypes
 from uop.ir import Ops, UOp, tensors
 from uop.ir.sizes import typical_count
 from uop.ir.tensors import unshaped
@@ -59,7 +60,7 @@ def choose_gather(node: UOp, owns: Owns) -> Choice:
         local, is_here = localised(every, x.shape, rows.axis, rows.spans[member])
         return is_here.where(tensors.gather(part, is_here.where(local, 0)), nothing)
 
-    return Partial(op), Recipe([(x, rows), (positions, None)], build)
+    return Partial(op, is_picked=True), Recipe([(x, rows), (positions, None)], build)
 
 
 def _local_positions(found: Positions, x: UOp, rows: Cut, route: Route, cut: Cut | None) -> Recipe:
@@ -135,18 +136,27 @@ def _routed(node: UOp, rows: Cut, found: Positions, route: Route) -> Recipe:
 
 
 def _masked(node: UOp, rows: Cut) -> Recipe:
+    """What belongs to other members goes to the first element, as a write that changes nothing."""
     base, positions, value = node.src
 
     def build(member: int, old: UOp, every: UOp, new: UOp) -> UOp:
         local, is_here = localised(every, base.shape, rows.axis, rows.spans[member])
+        local = is_here.where(local, 0)
         if node.arg is not None:
             nothing = tensors.neutral_of(node.arg, node.dtype)
-            return _updated(node, old, is_here.where(local, 0), is_here.where(new, nothing))
-        # What belongs to other members goes to one more element, which is then dropped.
-        flat = tensors.flatten(old)
-        count = flat.shape[0]
-        longer = tensors.pad(flat, [0], [count + 1])
-        written = tensors.scatter(longer, is_here.where(local, count), new)
-        return tensors.reshape(tensors.shrink(written, [0], [count]), old.shape)
+            return _updated(node, old, local, is_here.where(new, nothing))
+        first = _first_after_write(old, is_here & (local <= 0), new)
+        return tensors.scatter(old, local, is_here.where(new, first))
 
     return Recipe([(base, rows), (positions, None), (value, None)], build)
+
+
+def _first_after_write(old: UOp, reaches_it: UOp, new: UOp) -> UOp:
+    """The last of the new values that reach the first element, or else the old one."""
+    shape = reaches_it.shape
+    turns = reaches_it.where(tensors.positions_of(reaches_it), -1).cast(dtypes.int64)
+    last = tensors.reduce(turns, Ops.MAX, range(len(shape))).cast(dtypes.index)
+    written = tensors.gather(tensors.expand(new, shape), (last < 0).where(0, last))
+    first = (last < 0).where(tensors.gather(old, UOp.const(0)), written)
+    # It is read before the write begins, which can then be in place.
+    return UOp(Ops.CONTIGUOUS, first.dtype, (first,))

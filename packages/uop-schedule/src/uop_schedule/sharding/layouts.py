@@ -49,6 +49,8 @@ class Partial(NamedTuple):
     """Each member has a term of the whole shape, and `op` combines the terms."""
 
     op: Ops
+    is_picked: bool = False
+    """Each element is one member's, and is exact. Adding other terms first would round it."""
 
 
 Layout = Cut | Partial | None

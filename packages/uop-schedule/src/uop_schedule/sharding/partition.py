@@ -78,7 +78,8 @@ class Partition:
 
     def _plan(self, node: UOp) -> None:
         own, wanted = self._owns[node], self._wanted[node]
-        if node.op is Ops.SHARD or (node in self._asked_for and node.op in Group.MOVEMENT):
+        is_request = node.op is Ops.SHARD and node.arg is not None
+        if is_request or (node in self._asked_for and node.op in Group.MOVEMENT):
             self._asked_for.add(node.src[0])
         recipes = self._recipes[node] = {}
         if 0 in node.shape:
@@ -101,6 +102,8 @@ class Partition:
         if isinstance(own, Partial) or node.op in Group.UPDATE:
             return False
         if node.op is Ops.SHARD:
+            if unshaped(node.src[0]).op is Ops.RESULT:  # Every member has computed all of it.
+                return True
             return own is None and is_only and self._owns[node.src[0]] is None
         is_shifted = isinstance(own, Cut) and isinstance(layout, Cut) and layout.axis == own.axis
         if node.op is Ops.SHRINK:

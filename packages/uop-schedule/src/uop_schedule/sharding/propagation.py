@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from uop import dtypes
-from uop.ir import Group, Ops, Placement, UOp, tensors, transform
+from uop.ir import Group, Math, Ops, Placement, UOp, tensors, transform
 from uop.ir.shapes import offsets_of
 from uop.ir.sizes import typical_count
 from uop.ir.tensors import unshaped
 from uop.runtime.mesh import Mesh, Split
-from uop_schedule.sharding import indexed
+from uop_schedule.sharding import indexed, scans
 from uop_schedule.sharding.layouts import (
     Cut,
     Layout,
@@ -60,6 +60,10 @@ class Propagation:
             node = self._slice(old.replace(src=src))
         elif old.op in Group.UPDATE:
             node = tensors.reshape(self._write(old.replace(src=src)), old.shape)
+        elif old.op is Ops.SCAN:
+            node = self._scan(old.replace(src=src))
+        elif old.op is Ops.RESULT:
+            node = self._written_by_kernel(old.replace(src=src))
         else:
             node = old.replace(src=src)
         self._place(node)
@@ -104,6 +108,15 @@ class Propagation:
         placement = Placement(self._mesh.names, None if rows == 1 else own.axis)
         return UOp(Ops.SHARD, node.dtype, (picked,), placement)
 
+    def _scan(self, node: UOp) -> UOp:
+        own = self.owns[node.src[0]]
+        if not isinstance(own, Cut) or own.axis not in node.arg.axes or not scans.may_regroup(node):
+            return node
+        steps = scans.in_steps(node, own)
+        for step, choice in steps.items():
+            self.owns[step], self.recipes[step] = choice
+        return next(reversed(steps))
+
     def _indexed(self, flat: UOp, positions: UOp) -> UOp:
         x = unshaped(flat)
         if not isinstance(own := self.owns[x], Cut):
@@ -126,6 +139,14 @@ class Propagation:
         self.owns[node], self.recipes[node] = choose(node, self.owns)
         return node
 
+    def _written_by_kernel(self, result: UOp) -> UOp:
+        """Every member runs a kernel whole, and keeps of what it writes the part that it had."""
+        target = unshaped(result.src[0].src[result.arg])
+        if not isinstance(self.owns[target], Cut):
+            return result
+        kept = tensors.placed_like(tensors.reshape(result, target.shape), target)
+        return tensors.reshape(kept, result.shape)
+
     def _following(self, update: UOp) -> UOp:
         """An update's base. A constant, as a gradient starts from, is cut as the value is."""
         flat, positions, _ = update.src
@@ -147,8 +168,11 @@ class Propagation:
             return self._of_elementwise(node)
         own = self.owns[sources[0]]
         if isinstance(own, Partial):
-            is_linear = node.op in _LINEAR or (node.op is Ops.REDUCE and node.arg.op is own.op)
-            return own if is_linear and sources[0] not in self._shared else None
+            if sources[0] in self._shared:
+                return None
+            if node.op is Ops.REDUCE:
+                return Partial(own.op) if node.arg.op is own.op else None
+            return own if node.op in _LINEAR else None
         if own is None or node.op in (Ops.CALL, Ops.RESULT):
             return None
         if node.op is Ops.REDUCE:
@@ -179,7 +203,8 @@ class Propagation:
     def _of_elementwise(self, node: UOp) -> Layout:
         """Where cuts differ, the operands that are cheapest to move do."""
         owns = [self.owns[source] for source in node.src]
-        if set(owns) == {Partial(node.op)} and self._shared.isdisjoint(node.src):
+        may_regroup = node.arg is not Math.STRICT and self._shared.isdisjoint(node.src)
+        if may_regroup and set(owns) == {Partial(node.op)}:
             return owns[0]
         weights: dict[Cut, int] = {}
         for source, own in zip(node.src, owns, strict=True):
