@@ -62,9 +62,12 @@ def isolate_constant(u: UOp, a: UOp, b: UOp) -> UOp | None:
     limit, terms = negative.constant, negative - negative.constant
     if not terms or not fits(limit, -limit) or not (-terms).is_representable:
         return None
-    if terms.ordered()[0][1] > 0:
-        return terms.node(a.dtype) < -limit
-    return (-terms).node(a.dtype) > limit
+    is_upper = terms.ordered()[0][1] > 0
+    new, old = terms if is_upper else -terms, Polynomial.of(b if a.op is Ops.CONST else a)
+    dividends = (Polynomial.of(x.src[0]) for x, _ in inner_divisions(old, Ops.FLOORDIV))
+    if not new.fits_beside(old) and not any(map(new.fits_beside, dividends)):
+        return None
+    return new.node(a.dtype) < -limit if is_upper else new.node(a.dtype) > limit
 
 
 def _reduce_negative(p: Polynomial, facts: Facts) -> Polynomial:

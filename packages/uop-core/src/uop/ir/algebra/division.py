@@ -26,6 +26,7 @@ MAX_NESTING = 6
 _ARITHMETIC = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG, Ops.FLOORDIV, Ops.MOD})
 _MODERATE = 1 << 40
 """A dividend is raised to make it natural only by less than this, far from any overflow."""
+_LARGEST_SIZE = 1 << 48
 
 
 class Digits(NamedTuple):
@@ -100,6 +101,8 @@ def cancel_factor(x: Polynomial, d: Polynomial, facts: Facts) -> Factored | None
 def take_multiples(x: Polynomial, d: Polynomial) -> Digits:
     """`(i * d + j) // d = i + j // d` and `(i * d + j) % d = j % d`, for any `j`."""
     high, low = divmod(x, d)
+    if not low.fits_beside(x):
+        return Digits(ZERO, x)
     if not d.is_constant:
         return Digits(high, low) if len(low) < len(x) else Digits(ZERO, x)
     # The least constant that keeps the dividend natural, for which division is cheapest.
@@ -107,7 +110,8 @@ def take_multiples(x: Polynomial, d: Polynomial) -> Digits:
     carry = low.constant // size
     if least > -_MODERATE and fits(most + _MODERATE + size):
         carry = min(carry, least // size)
-    return Digits(high + carry, low - carry * size)
+    rest = low - carry * size
+    return Digits(high + carry, rest) if rest.fits_beside(x) else Digits(high, low)
 
 
 def inner_divisions(x: Polynomial, op: Ops) -> Iterator[tuple[UOp, int]]:
@@ -120,6 +124,12 @@ def is_safe(x: Polynomial) -> bool:
     return x.is_representable and fits(*x.span())
 
 
+def is_safe_divisor(d: Polynomial) -> bool:
+    """The same for a new divisor. A product of sizes counts elements, so it is taken to fit."""
+    is_of_sizes = all(atom.bounds.high <= _LARGEST_SIZE for monomial, _ in d for atom in monomial)
+    return d.is_representable and (is_of_sizes or is_safe(d))
+
+
 def _merge_quotients(
     x: Polynomial, d: Polynomial, facts: Facts
 ) -> tuple[Polynomial, Polynomial] | None:
@@ -129,7 +139,7 @@ def _merge_quotients(
         w = x - Polynomial.atom(inner)
         if coefficient == 1 and facts.is_positive(a):
             dividend, divisor = y + w * a, a * d
-            if (not w or is_safe(dividend)) and divisor.is_representable:
+            if (not w or is_safe(dividend)) and is_safe_divisor(divisor):
                 return dividend, divisor
     return None
 

@@ -203,6 +203,14 @@ class Polynomial:
             low, high = low + least, high + most
         return low, high
 
+    def fits_beside(self, known: Polynomial) -> bool:
+        """Whether an index is sure to hold this, given that one holds `known`."""
+        low, high = self.span()
+        if fits(low, high):
+            return True
+        least, most = (self - known).span()
+        return (low >= _LOWEST or least >= 0) and (high <= _HIGHEST or most <= 0)
+
     def ordered(self) -> list[tuple[Monomial, int]]:
         """The terms but for the constant, in canonical order."""
         terms = [term for term in self.terms.items() if term[0]]

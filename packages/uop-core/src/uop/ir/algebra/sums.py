@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from uop import dtypes
-from uop.ir.algebra.division import is_safe, is_tangled, quotient, remainder
+from uop.ir.algebra.division import is_safe, is_safe_divisor, is_tangled, quotient, remainder
 from uop.ir.algebra.facts import Facts
 from uop.ir.algebra.polynomial import MAX_STEPS, Monomial, Polynomial, without
 from uop.ir.node import UOp
@@ -81,7 +81,7 @@ def _join_digits(
     x, d = low.x + w * low.d, low.d * high.d
     if not shared or any(monomial in w.terms for monomial in shared):
         return None
-    if not d.is_representable or (w and not is_safe(x)):
+    if not is_safe_divisor(d) or (w and not is_safe(x)):
         return None
     parts = low.weight * Polynomial.atom(low.atom) + high.weight * Polynomial.atom(high.atom)
     return total - parts + low.weight * remainder(x, d, facts, dtype)
