@@ -79,3 +79,14 @@ def test_a_kernel_on_points_loads_and_stores_whole_vectors():
     rotate(points, out)
     x, y, z = points.T
     np.testing.assert_array_equal(out, np.stack([y + z, z * 2, x], axis=1))
+
+
+def test_a_position_that_wraps_in_32_bits_is_read_where_it_lands():
+    @uop.kernel(boundscheck=False, wraparound=False)
+    def decay(values: uop.Array[uop.float32, 1], out: uop.Array[uop.float32, 1]):
+        for i in uop.parallel(128):
+            out[i] = np.exp(-values[np.int32(2 * i + 2**32)])
+
+    values, out = numbered(255) / 255, np.zeros(128, np.float32)
+    decay(values, out)
+    np.testing.assert_allclose(out, np.exp(-values[::2]), rtol=1e-6)

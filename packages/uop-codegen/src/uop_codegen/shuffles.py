@@ -16,6 +16,7 @@ from uop.ir import Ops, UOp, simplify, transform
 from uop.ir.algebra import linear_form
 from uop.ir.loops import load, store
 from uop.ir.node import users_of
+from uop_codegen.lanes.values import fits_int32
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -33,9 +34,12 @@ class _Pattern(NamedTuple):
     stride: int
     lanes: int
     gate: UOp
+    wraps: bool
+    """Positions are what is left of that sum in 32 bits, and it may not fit in them."""
 
     def start(self, offset: int, lane: int = 0) -> UOp:
-        return simplify(self.origin + (offset + self.stride * lane))
+        start = simplify(self.origin + (offset + self.stride * lane))
+        return start.cast(dtypes.int32).cast(dtypes.index) if self.wraps else start
 
 
 def run_length(itemsize: int) -> int:
@@ -104,17 +108,18 @@ def _pattern_of(node: UOp) -> tuple[_Pattern, int] | None:
     if stride < 2 or any(step.value != stride * lane for lane, step in enumerate(steps.src)):
         return None
     terms.remove(steps)
-    base = terms[0] if terms else UOp.const(0)
+    base, wraps = terms[0] if terms else UOp.const(0), False
     if base.op is Ops.CONST:
         base = UOp.const(base.value)
     elif base.op is Ops.BROADCAST:
         base = base.src[0]
         is_narrowed = base.op is Ops.CAST and base.src[0].dtype is dtypes.index
         base = base.src[0] if is_narrowed else base.cast(dtypes.index)
+        wraps = is_narrowed and not fits_int32(base)
     else:
         return None
     form = linear_form(base)
-    return _Pattern(form._replace(constant=0).node(), stride, lanes, gate), form.constant
+    return _Pattern(form._replace(constant=0).node(), stride, lanes, gate, wraps), form.constant
 
 
 def _shuffle(vectors: Sequence[UOp], lanes: Iterable[int]) -> UOp:
@@ -124,7 +129,7 @@ def _shuffle(vectors: Sequence[UOp], lanes: Iterable[int]) -> UOp:
 
 def _load(version: UOp, pattern: _Pattern, offset: int, offsets: Sequence[int]) -> UOp | None:
     """Equal nodes are one, so the loads of a matrix share their rows and their shuffles."""
-    stride, lanes, gate = pattern[1:]
+    _, stride, lanes, gate, _ = pattern
     if stride <= DENSE_STRIDE:
         near = [x for x in offsets if (x - offsets[0]) // stride == (offset - offsets[0]) // stride]
         span = near[-1] - near[0] + stride * (lanes - 1) + 1
@@ -144,7 +149,7 @@ def _load(version: UOp, pattern: _Pattern, offset: int, offsets: Sequence[int]) 
 
 def _store(version: UOp, pattern: _Pattern, values: dict[int, UOp]) -> UOp:
     """`values` are at neighbouring offsets, and no more than the stride."""
-    stride, lanes, gate = pattern[1:]
+    _, stride, lanes, gate, _ = pattern
     first, columns = min(values), list(values.values())
     count = len(columns)
     if count == stride <= DENSE_STRIDE:
