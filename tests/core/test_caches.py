@@ -66,7 +66,7 @@ def test_another_process_neither_schedules_nor_compiles(tmp_path):
     assert run("2") == [sums, False, False]
 
 
-def test_a_warm_process_gives_llvm_nothing_to_compile(tmp_path):
+def test_a_warm_process_gives_llvm_nothing_to_compile_unless_its_entries_are_damaged(tmp_path):
     program = (
         "import uop; from uop_llvm import jit\n"
         "module, count = jit._module, []\n"
@@ -76,7 +76,10 @@ def test_a_warm_process_gives_llvm_nothing_to_compile(tmp_path):
     changes = {"UOP_CACHE_DIR": str(tmp_path), "UOP_VERIFY": "0"}
     command = [sys.executable, "-c", program]
     outputs = [subprocess.check_output(command, env=os.environ | changes) for _ in range(2)]
-    assert outputs == [b"[3, 6] 2\n", b"[3, 6] 0\n"]
+    for path in entries(tmp_path):
+        path.write_bytes(path.read_bytes()[:-64] + bytes(range(64)))
+    outputs.append(subprocess.check_output(command, env=os.environ | changes))
+    assert outputs == [b"[3, 6] 2\n", b"[3, 6] 0\n", b"[3, 6] 2\n"]
 
 
 def test_keys_hold_the_options_that_affect_code(compiles):

@@ -10,20 +10,23 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
-from typing import Any, Protocol
+from functools import cache, wraps
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import llvmlite.binding as llvm
 
 from uop.errors import CompileError
 from uop_llvm.target import Target, host_target
 
-LOCK = llvm.ffi.lib._lock
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_LOCK = llvm.ffi.lib._lock._lock
 """The reentrant lock that llvmlite takes for each call. A second lock could deadlock with it."""
 
 # A fork waits for LLVM to be idle, or the child would inherit it locked and half updated.
 os.register_at_fork(
-    before=LOCK.__enter__, after_in_parent=LOCK.__exit__, after_in_child=LOCK.__exit__
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
 )
 
 _library_numbers = itertools.count()
@@ -39,6 +42,26 @@ class Library(Protocol):
         """Keep the code until the process ends."""
 
 
+def exclusive(function: Callable[P, R]) -> Callable[P, R]:
+    """Run it while no other thread is in LLVM, and leave the lock free however it ends.
+
+    llvmlite takes and releases the lock in Python, where Ctrl-C can come between the two.
+    """
+
+    @wraps(function)
+    def locked(*args: P.args, **kwargs: P.kwargs) -> R:
+        was_held = _LOCK._is_owned()
+        try:
+            with _LOCK:
+                return function(*args, **kwargs)
+        finally:
+            while not was_held and _LOCK._is_owned():
+                _LOCK.release()
+
+    return locked
+
+
+@exclusive
 def emit_object(source: str, target: Target, *, optimize: bool = True) -> bytes:
     """Machine code for a module.
 
@@ -49,6 +72,7 @@ def emit_object(source: str, target: Target, *, optimize: bool = True) -> bytes:
         return bytes(_machine(target, optimize).emit_object(module))
 
 
+@exclusive
 def begin_object(source: str, target: Target) -> Callable[[], bytes]:
     """`emit_object` in another thread, and a function that waits for its result.
 
@@ -59,6 +83,7 @@ def begin_object(source: str, target: Target) -> Callable[[], bytes]:
     module, machine = cleanup.enter_context(_module(source, target)), _machine(target, True)
     results: list[bytes] = []
 
+    @exclusive
     def emit() -> None:
         with suppress(CompileError), cleanup:
             results.append(bytes(machine.emit_object(module)))
@@ -77,12 +102,14 @@ def begin_object(source: str, target: Target) -> Callable[[], bytes]:
     return finish
 
 
+@exclusive
 def emit_assembly(source: str, target: Target) -> str:
     """The text of the code that `emit_object` gives."""
     with _module(source, target) as module:
         return str(_machine(target, True).emit_assembly(module))
 
 
+@exclusive
 def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     """Load an object as a library of its own, so that its symbols clash with no other's."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -91,8 +118,7 @@ def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Lib
     for name, address in imports.items():
         builder.import_symbol(name, address)
     try:
-        with LOCK:
-            library: Library = builder.link(_linker(), f"uop{next(_library_numbers)}")
+        library: Library = builder.link(_linker(), f"uop{next(_library_numbers)}")
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot link a kernel: {error}") from error
     return library

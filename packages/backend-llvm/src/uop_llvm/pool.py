@@ -26,16 +26,22 @@ _FORGET_WORKERS = "uop.forget_workers"
 
 
 class Pool:
-    def __init__(self) -> None:
-        library = jit.link(_pool_code(), (PARALLEL, _REPLAY, _FORGET_WORKERS), {})
-        library.detach()  # Workers are still inside this code while the interpreter shuts down.
+    def __init__(self, library: jit.Library, share_of_cores: float) -> None:
         self.parallel: int = library[PARALLEL]
         """The address of the function that kernels hand their parallel loops to."""
         # Bytes pass as a pointer by default, which is quicker than through a declared type.
         self.replay: Callable[[bytes], int] = ctypes.CFUNCTYPE(ctypes.c_int64)(library[_REPLAY])
         """Runs the batch that a frame names, without the GIL."""
-        self.cores = max(1, int(host.usable_cores() * world().share_of_cores + 1e-9))
+        self.cores = max(1, int(host.usable_cores() * share_of_cores + 1e-9))
         os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library[_FORGET_WORKERS]))
+
+
+@jit.exclusive
+@cache
+def _library(index: int) -> jit.Library:
+    library = jit.link(_pool_code(), (PARALLEL, _REPLAY, _FORGET_WORKERS), {})
+    library.detach()  # Workers are still inside this code while the interpreter shuts down.
+    return library
 
 
 @cache
@@ -67,23 +73,26 @@ define internal void @relax() nounwind {{
 
 def the_pool(index: int = 0) -> Pool:
     """The pool that every instance of one device shares. Each has workers of its own."""
-    with jit.LOCK:
-        return _start(index)
+    return _start(index, world().share_of_cores)  # Other ranks are awaited outside the lock.
 
 
 @cache
 def start_pool() -> None:
-    """Compile it on another core, while this thread runs the passes for its first kernel."""
+    """Compile it on another core, while this thread runs the passes for its first kernel.
+
+    That thread does nothing else: the ranks must be joined by one of the program's own.
+    """
 
     def attempt() -> None:
         with suppress(Exception):  # It is raised again where the pool is needed.
-            the_pool()
+            _library(0)
 
     in_these_options = partial(copy_context().run, attempt)
     with suppress(RuntimeError):  # No thread can start now.
         threading.Thread(target=in_these_options, name="uop: compiling the pool").start()
 
 
+@jit.exclusive
 @cache
-def _start(index: int) -> Pool:
-    return Pool()
+def _start(index: int, share_of_cores: float) -> Pool:
+    return Pool(_library(index), share_of_cores)
