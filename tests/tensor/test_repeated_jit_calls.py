@@ -9,6 +9,7 @@ import pytest
 
 import uop
 from uop import nn, optim
+from uop.runtime import buffers
 from uop.runtime.collector import collector_paused
 from uop_tensor.tracing import jit as jit_module
 
@@ -183,3 +184,21 @@ def test_threads_never_get_each_others_results(device):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [{1}, {2}, {3}, {4}]
+
+
+def test_an_interrupt_while_state_is_claimed_leaves_it_readable(monkeypatch):
+    class Interrupted:
+        def __enter__(self):
+            pass
+
+        def __exit__(self, *_):
+            raise KeyboardInterrupt
+
+    state = vector(0)
+    step = warmed(lambda: (state.__iadd__(1), None))
+    with monkeypatch.context() as patch:
+        patch.setattr(buffers.OWNERSHIP, "held", Interrupted())
+        with pytest.raises(KeyboardInterrupt):
+            step()
+    assert state.uop.payload.filling is None  # A read would wait for it for ever.
+    assert state.item() == 5

@@ -180,13 +180,12 @@ class Repeat:
     ) -> list[UOp] | None:
         updated = [buffers[place].payload for place in self._updated]
         filling = Filling()
-        with OWNERSHIP.held:
-            for contents in updated:
-                if contents.filling or contents.failure or not contents.exclusive:
-                    return None
-            for contents in updated:  # From here on, a thread that finds one of them waits.
-                contents.filling = filling
         try:
+            with OWNERSHIP.held:
+                for contents in updated:
+                    if contents.filling or contents.failure or not contents.exclusive:
+                        return None
+                    contents.filling = filling  # From here on, a thread that finds it waits.
             for place in self._updated:
                 node = arguments[place]._version
                 if node.op is _RESHAPE:
@@ -202,7 +201,8 @@ class Repeat:
             raise
         finally:
             for contents in updated:
-                contents.filling = None
+                if contents.filling is filling:
+                    contents.filling = None
             filling.finish()
 
     def _fill(self, frame: Frame, updated: Sequence[Contents]) -> list[UOp]:
