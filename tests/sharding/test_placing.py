@@ -120,7 +120,8 @@ def test_an_unsharded_tensor_can_be_written_with_a_sharded_one(two):
 
 def test_a_sharded_tensor_pickles_and_prints(two):
     x = split(numbers(3), two, 0)
-    assert pickle.loads(pickle.dumps(x)).tolist() == x.tolist()
+    copy = pickle.loads(pickle.dumps(x.requires_grad_()))
+    assert (copy.tolist(), copy.placement, copy.requires_grad) == (x.tolist(), x.placement, True)
     assert "device='interp+interp:1'" in repr(x)
 
 

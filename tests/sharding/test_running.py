@@ -1,6 +1,7 @@
 """Random programs with random placements, devices side by side, and the transport's protocol."""
 
 import threading
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -145,7 +146,7 @@ class Deferred(Transport):
         def work():
             for alike in zip(*buckets.values(), strict=True):
                 arrays = [memory.host_array().view(dtype.numpy) for memory in alike]
-                total = sum(arrays)
+                total = reduce(np.add, arrays)  # From 0, a sum would lose -0.0.
                 for array in arrays:
                     array[:] = total
 

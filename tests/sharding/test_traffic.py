@@ -166,6 +166,16 @@ def test_a_write_by_indices_keeps_the_split_and_the_last_value(three, picks):
     assert (x.tolist(), x.placement.axis) == (array.tolist(), 0)
 
 
+@pytest.mark.parametrize("key", [np.s_[::-1], np.s_[10:1:-3], np.s_[7::-2, ::-1]])
+def test_a_write_through_a_reversed_view_gathers_nothing(three, key):
+    array = numbers(12, 6)
+    rows = numbers(*array[key].shape, seed=1)
+    x = split(array, three, 0)
+    x[key], array[key] = split(rows, three, 0), rows
+    assert set(traffic(lambda: x)[1]) == {"halo"}
+    np.testing.assert_array_equal(x.numpy(), array)
+
+
 @pytest.mark.parametrize("key", [3, np.array([3, 100]), slice(None, 100, -9)])
 def test_a_small_write_copies_no_shard(three, key):
     array = numbers(120, 50)

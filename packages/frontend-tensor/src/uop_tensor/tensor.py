@@ -27,7 +27,7 @@ from uop_tensor.graphs import arithmetic, contraction, indexing, joining, select
 from uop_tensor.graphs.promotion import WEAK_TYPES, Operand, convert, default_dtype
 from uop_tensor.numpy_methods import NumpyMethods
 from uop_tensor.reading import realize
-from uop_tensor.sharding import Sharding
+from uop_tensor.sharding import Sharding, mesh_over
 from uop_tensor.torch_methods import TorchMethods
 from uop_tensor.view_methods import Movements
 from uop_tensor.views import View
@@ -146,7 +146,8 @@ class Tensor(Operators, Movements, NumpyMethods, TorchMethods, Sharding):
         return leaf
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.numpy(), self.device, self.requires_grad)
+        axis = None if (placement := self.placement) is None else placement.axis
+        return _unpickled, (self.numpy(), self.device, self.requires_grad, axis)
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         """The Array API's name for `to`."""
@@ -389,8 +390,11 @@ def true_positions(mask: Tensor, name: str) -> Tensor:
     return positions[: total.item()].astype(dtypes.int64)
 
 
-def _unpickled(array: NDArray[Any], device: str, requires_grad: bool) -> Tensor:
-    return as_tensor(array, device).requires_grad_(requires_grad)
+def _unpickled(array: NDArray[Any], device: str, requires_grad: bool, axis: int | None) -> Tensor:
+    if axis is None:
+        return as_tensor(array, device).requires_grad_(requires_grad)
+    mesh = mesh_over(device)
+    return as_tensor(array, mesh.home.name).shard(mesh.names, axis).requires_grad_(requires_grad)
 
 
 def _operator(build: Callable[..., UOp], a: Any, b: Any) -> Tensor:

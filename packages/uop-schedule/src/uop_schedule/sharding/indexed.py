@@ -42,7 +42,7 @@ def choose_gather(node: UOp, owns: Owns) -> Choice:
         return cut, from_whole(node, cut)
     found = Positions(positions)
     route = found.route(x.shape, rows.axis)
-    if route is not None and route.axis is not None:
+    if route is not None and route.axis is not None and route.step > 0:  # An own cut is in order.
         cut = route.cut(rows, number(positions.shape[route.axis]))
         where = _local_positions(found, x, rows, route, cut)
         return cut, Recipe(

@@ -41,13 +41,16 @@ class Route(NamedTuple):
     step: int
 
     def cut(self, rows: Cut, size: int) -> Cut:
-        """The positions that reach each member's rows."""
+        """The positions that reach each member's rows. A negative step reverses their order."""
         assert self.axis is not None
 
-        def count_below(row: int) -> int:
-            return max(0, min(size, -((self.first - row) // self.step)))
+        def count_before(edge: int) -> int:
+            """How many positions it takes to cross the edge just above this row."""
+            distance = edge - self.first if self.step > 0 else self.first - edge + 1
+            return max(0, min(size, -(-distance // abs(self.step))))
 
-        return Cut.of(self.axis, [(count_below(a), count_below(b)) for a, b in rows.spans])
+        ends = [(count_before(low), count_before(high)) for low, high in rows.spans]
+        return Cut.of(self.axis, [(min(pair), max(pair)) for pair in ends])
 
 
 class Positions:
@@ -111,7 +114,7 @@ class Positions:
         if not terms:
             return Route(None, first, 0)
         (term, step), *others = terms.items()
-        if others or step < 0 or term not in self.axes:
+        if others or term not in self.axes:
             return None
         return Route(self.axes.index(term), first, step)
 
