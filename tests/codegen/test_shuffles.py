@@ -90,3 +90,10 @@ def test_a_position_that_wraps_in_32_bits_is_read_where_it_lands():
     values, out = numbered(255) / 255, np.zeros(128, np.float32)
     decay(values, out)
     np.testing.assert_allclose(out, np.exp(-values[::2]), rtol=1e-6)
+
+
+def test_a_scan_of_any_size_runs_inside_the_tiles_of_a_transpose():
+    for more in range(5):  # The last ones share the code for all sizes.
+        array = numbered(3 + more, 20 + more, 30 + more)
+        sums = uop.cumulative_sum(uop.asarray(array).mT, axis=0)
+        np.testing.assert_array_equal(sums.numpy(), array.mT.cumsum(axis=0))

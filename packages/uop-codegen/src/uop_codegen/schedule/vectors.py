@@ -93,8 +93,8 @@ def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
 
 def _tile_for_cache(draft: Draft, across: int, along: int, lanes: int) -> None:
     """Both sides of a transpose use runs of whole cache lines within a tile."""
-    order = ids(draft.nests[across].ranges)
-    unrolled = [r for r in draft.nests[across].ranges[:-1] if r.arg.kind is AxisKind.UNROLL]
+    movable = [r for r in draft.nests[across].ranges if r.arg.kind is not AxisKind.ORDERED]
+    order, unrolled = ids(movable), [r for r in movable if r.arg.kind is AxisKind.UNROLL]
     side = draft.decide("side of a transpose", TRANSPOSE_TILE, 16, 32, 128)
     inside = []
     for axis, step in ((along, lanes), (across, points_of(unrolled))):
