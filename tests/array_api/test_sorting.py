@@ -216,3 +216,11 @@ def test_topk_follows_symbolic_sizes_and_batches():
     select = uop.jit(lambda x, n, k: uop.vmap(lambda row: uop.topk(row[:n], k).indices)(x))
     for size, k in ((2999, 5), (2500, 6), (2001, 4), (50, 50)):
         assert_same(select(uop.asarray(array), size, k), falling_order(array[:, :size])[:, :k])
+
+
+def test_topk_selects_from_a_symbolic_number_of_rows_of_a_symbolic_length():
+    array = scrambled(np.float32, 4, 300)
+    select = uop.jit(lambda x, rows, n: uop.topk(x[:rows, :n], 3).indices)
+    for rows, size in ((3, 200), (2, 250)):
+        found = select(uop.asarray(array), rows, size)
+        assert_same(found, falling_order(array[:rows, :size])[:, :3])

@@ -202,3 +202,17 @@ def test_an_interrupt_while_state_is_claimed_leaves_it_readable(monkeypatch):
             step()
     assert state.uop.payload.filling is None  # A read would wait for it for ever.
     assert state.item() == 5
+
+
+def test_a_reader_waits_through_one_update_after_another():
+    state = vector(3)
+    contents, claims = state.uop.payload, []
+
+    class Claim:
+        def wait(self):  # The updating thread begins its next call before the reader wakes.
+            contents.filling = claims.pop()
+
+    claims += [None, Claim()]
+    contents.filling = Claim()
+    assert state.item() == 3
+    assert not claims

@@ -53,7 +53,8 @@ class Memories:
 
     def param(self, value: UOp) -> UOp:
         if value not in self._params:
-            size = tensors.product(value.shape)
+            # Simplifying a position that reads this memory must leave its `PARAM` as it is.
+            size = simplify(as_node(tensors.product(value.shape)))
             param = loops.param(len(self._params), dtypes.stored(value.dtype), size)
             self._params[value], self.values[param] = param, value
         return self._params[value]

@@ -39,9 +39,10 @@ class Filling:
         self._running.release()
 
     def wait(self) -> None:
-        if self._process == os.getpid():  # A forked child has no thread that would finish it.
-            with self._running:
-                pass
+        if self._process != os.getpid():  # A forked child has no thread that would finish it.
+            raise Failure(LOST).report()
+        with self._running:
+            pass
 
 
 class Contents:
@@ -58,9 +59,10 @@ class Contents:
 
     def filled(self) -> Memory:
         """The memory, once all that writes it has been submitted."""
-        if (filling := self.filling) is not None:
+        # A `Repeat` may claim it again meanwhile, and lets go once it finds that the node is held.
+        while (filling := self.filling) is not None:
             filling.wait()
-        if self.filling is not None or self.memory is None:
+        if self.memory is None:
             raise Failure(LOST).report()
         return self.memory
 
