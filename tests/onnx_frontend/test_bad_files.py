@@ -170,6 +170,19 @@ def test_all_that_is_unsupported_is_listed():
     ]
 
 
+def test_a_type_in_an_attribute_and_an_attribute_of_a_definition_are_refused_at_load():
+    text = "g (float x) => (y) { s = Cast<to = 8>(x)  n = Cast<to = 1>(s)  y = Softsign<k = 1>(n) }"
+    with pytest.raises(uop.UnsupportedError, match="of string, the attribute 'k' of Softsign"):
+        load(parse(text))
+
+
+def test_a_name_that_is_not_text_is_refused(tmp_path):
+    data = parse("g (float x) => (QQ) { QQ = Neg(x) }").SerializeToString()
+    (tmp_path / "m.onnx").write_bytes(data.replace(b"QQ", b"\xff\xfe"))
+    with pytest.raises(uop.FileFormatError, match="not UTF-8"):
+        load(tmp_path / "m.onnx")
+
+
 @pytest.mark.parametrize("opset", [6, 999])
 def test_an_operator_set_that_is_too_old_or_too_new_is_refused(opset):
     with pytest.raises(uop.UnsupportedError, match=f"operator set {opset}"):
@@ -181,6 +194,7 @@ def test_an_operator_set_that_is_too_old_or_too_new_is_refused(opset):
     [
         ("g (float x) => (y) { y = Add(x, y) }", "reads 'y', which no earlier node makes"),
         ("g (float x) => (y) { y = Add(x) }", "does not fit its operator"),
+        ('g (float x) => (y) { y = ReduceSum<keepdims = "no">(x) }', "must be of the type INT"),
         ("g (float x) => (z) { y = Neg(x) }", "an output reads 'z'"),
         (
             f"g (float x) => (y) {{ y = local.F(x) }} {FUNCTION} F (x) => (y) {{ y = local.F(x) }}",

@@ -8,7 +8,8 @@ from onnx import FunctionProto, NodeProto, TypeProto, defs, helper
 
 from uop.errors import UnsupportedError
 from uop_onnx.graph import Graph
-from uop_onnx.parsing import Context, Parser, find_schema
+from uop_onnx.parsing import Context, Parser
+from uop_onnx.support import find_schema
 from uop_onnx.values import Value, shape_of, type_of
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import uop
 from uop import Tensor
 from uop.errors import UopError
-from uop_onnx import patterns
+from uop_onnx import fixed, patterns
 from uop_onnx.evaluation import Evaluator
 from uop_onnx.graph import ABSENT, Graph, Node
 from uop_onnx.registry import Rule
@@ -35,15 +35,16 @@ def fold_constants(graph: Graph, constants: dict[int, Value], device: str) -> di
     used = {slot: values[slot] for slot in graph.uses() if slot in values and slot != ABSENT}
     constants.clear()  # So that a weight's first copy goes as soon as its second is made.
     values.clear()
-    nodes = (node for current in graphs for node in current.nodes)
-    readers = {node.inputs[1]: node for node in nodes if node.op in ("Conv", "Gemm", "MatMul")}
+    products = (node for node in graph.all_nodes() if node.op in ("Conv", "Gemm", "MatMul"))
+    readers = {node.inputs[1]: node for node in products}
     for slot, value in used.items():
         if isinstance(value, Tensor):
             order = _memory_order(value, readers.get(slot))
             stored = uop.permute_dims(value, order).copy().realize()
-            used[slot] = uop.permute_dims(stored, [order.index(n) for n in range(value.ndim)])
+            back = [order.index(n) for n in range(value.ndim)]
+            used[slot] = fixed.declare(uop.permute_dims(stored, back))
         elif isinstance(value, Narrow):
-            uop.realize(value.values)
+            fixed.declare(value.values).realize()
     return used
 
 

@@ -21,7 +21,6 @@ from onnx import (
     OperatorSetIdProto,
     TensorProto,
     ValueInfoProto,
-    defs,
     helper,
 )
 
@@ -29,11 +28,10 @@ from uop.errors import FileFormatError, UnsupportedError
 from uop_onnx.files import read_tensor
 from uop_onnx.graph import ABSENT, Graph, Node
 from uop_onnx.ports import Port, read_port
-from uop_onnx.registry import Rule, find_rule
+from uop_onnx.registry import find_rule
+from uop_onnx.support import domain_named, lacks, printable
 from uop_onnx.values import Value, constant, is_supported, type_name
 
-OLDEST_OPSET = 7
-"""Before it, operators broadcast in another way."""
 MAX_NODES = 1_000_000
 MAX_DEPTH = 64
 """Functions that call each other can make a small file stand for a graph of any size."""
@@ -51,19 +49,7 @@ class Context:
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def find_schema(node: NodeProto, version: int) -> Any:
-    """The operator's `OpSchema`, whose stub lacks what tells of definitions, or `None`."""
-    try:
-        return defs.get_schema(node.op_type, version, _domain(node.domain))
-    except (defs.SchemaError, TypeError):
-        return None
+    return {domain_named(entry.domain): entry.version for entry in imports}
 
 
 class Parser:
@@ -71,7 +57,7 @@ class Parser:
         self.initializers: dict[str, int] = {}
         self._path = path
         self._tensors: dict[int, TensorProto] = {}
-        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._functions = {(domain_named(f.domain), f.name, f.overload): f for f in functions}
         self._slots = itertools.count(ABSENT + 1)
         self._visited = 0
         self._unsupported: Counter[str] = Counter()
@@ -100,13 +86,16 @@ class Parser:
             own |= {sparse.values.name: ABSENT for sparse in proto.sparse_initializer}
         for tensor in proto.initializer:
             own[tensor.name] = self._constant(tensor)
+        initialized = dict(own)
         if outer is None:
-            self.initializers = dict(own)
+            self.initializers = initialized
         for declared in proto.input:
             if declared.name not in own:
                 own[declared.name] = next(self._slots)
                 graph.inputs.append(own[declared.name])
                 graph.input_ports[declared.name] = self._port(declared)
+            elif declared.name in initialized:
+                graph.overridable[declared.name] = self._port(declared)
         self._add_nodes(graph, proto.node, scope, context)
         graph.outputs = [_find(scope, output.name, "an output") for output in proto.output]
         graph.output_ports = [self._port(output) for output in proto.output]
@@ -141,9 +130,9 @@ class Parser:
                 f"deeper than {MAX_DEPTH}. A function may not call itself."
             )
         for proto in protos:
-            reader = f"the {_printable(proto.op_type)} node {proto.name!r}"
+            reader = f"the {printable(proto.op_type)} node {proto.name!r}"
             inputs = [_find(scope, name, reader) if name else ABSENT for name in proto.input]
-            key = (_domain(proto.domain), proto.op_type, proto.overload)
+            key = (domain_named(proto.domain), proto.op_type, proto.overload)
             if function := self._functions.get(key):
                 outputs = self._inline(graph, function, proto, inputs, context)
             else:
@@ -172,7 +161,7 @@ class Parser:
     def _add_node(
         self, graph: Graph, proto: NodeProto, inputs: list[int], scope: Scope, context: Context
     ) -> list[int]:
-        domain = _domain(proto.domain)
+        domain = domain_named(proto.domain)
         op = f"{domain}.{proto.op_type}" if domain else proto.op_type
         attributes = _attributes(proto, context)
         if op == "Constant" and "value" in attributes:
@@ -183,42 +172,20 @@ class Parser:
         values = {name: self._value(given, scope, inner) for name, given in attributes.items()}
         outputs = [next(self._slots) for _ in proto.output]
         version = context.opsets.get(domain, 0)
-        schema, rule = find_schema(proto, version), find_rule(op, version)
-        if not domain and not _is_known(proto, version):
-            known = f"{OLDEST_OPSET} to {defs.onnx_opset_version()}"
-            self._unsupported[f"operator set {version} (it runs {known})"] = 1
-        elif schema is None or not (rule or is_defined(schema)):
-            self._unsupported[_printable(op)] += 1
-        elif rule is None:
-            resolved = helper.make_node(proto.op_type, proto.input, proto.output, domain=domain)
-            resolved.attribute.extend(attributes.values())
-            graph.nodes.append(Node(op, proto.name, inputs, outputs, values, version, resolved))
-        else:
+        if rule := find_rule(op, version):
             named = max((n + 1 for n, name in enumerate(proto.output) if name), default=0)
+            while inputs and inputs[-1] == ABSENT and not rule.raw:
+                inputs.pop()
             node = Node(op, proto.name, inputs, outputs[:named], values, version, rule)
-            self._check(node, rule)
-            graph.nodes.append(node)
+        else:
+            resolved = NodeProto()
+            resolved.CopyFrom(proto)
+            del resolved.attribute[:]
+            resolved.attribute.extend(attributes.values())
+            node = Node(op, proto.name, inputs, outputs, values, version, resolved)
+        self._unsupported.update(lacks(node, proto, attributes))
+        graph.nodes.append(node)
         return outputs
-
-    def _check(self, node: Node, rule: Rule) -> None:
-        while node.inputs and node.inputs[-1] == ABSENT and not rule.raw:
-            node.inputs.pop()
-        parameters = rule.signature.parameters
-        unknown = [name for name in node.attributes if name not in parameters or name == "call"]
-        self._unsupported.update(f"the attribute {name!r} of {node.op}" for name in unknown)
-        if unknown:
-            return
-        extra = {"call": None} if "call" in parameters else {}
-        try:
-            rule.signature.bind(*node.inputs, **node.attributes, **extra)
-        except TypeError as error:
-            raise FileFormatError(
-                f"the {node.op} node {node.name!r} does not fit its operator: {error}"
-            ) from None
-        for name, value in node.attributes.items():
-            for item in value if isinstance(value, list) else [value]:
-                if isinstance(item, str) and item not in (rule.choices(name) or [item]):
-                    self._unsupported[f"{node.op} with {name}={item!r}"] += 1
 
     def _value(self, attribute: AttributeProto, scope: Scope, context: Context) -> Any:
         if attribute.type == AttributeProto.GRAPH:
@@ -232,19 +199,6 @@ class Parser:
                 return read_tensor(attribute.t, self._path)
             self._unsupported[f"tensors of {type_name(attribute.t.data_type)}"] += 1
         return helper.get_attribute_value(attribute)
-
-
-def _is_known(node: NodeProto, version: int) -> bool:
-    """An older operator set will do for an operator that did not change after it."""
-    if version >= OLDEST_OPSET:
-        return version <= defs.onnx_opset_version()
-    schema = find_schema(node, OLDEST_OPSET)
-    return schema is not None and bool(schema.since_version <= version)
-
-
-def is_defined(schema: Any) -> bool:
-    """Whether the standard defines an operator by others."""
-    return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
 
 
 def _attributes(node: NodeProto, context: Context) -> dict[str, AttributeProto]:
@@ -262,10 +216,5 @@ def _attributes(node: NodeProto, context: Context) -> dict[str, AttributeProto]:
 
 def _find(scope: Scope, name: str, reader: str) -> int:
     if name not in scope:
-        raise FileFormatError(f"{_printable(reader)} reads {name!r}, which no earlier node makes")
+        raise FileFormatError(f"{printable(reader)} reads {name!r}, which no earlier node makes")
     return scope[name]
-
-
-def _printable(text: object) -> str:
-    """A name from the file cannot send control characters to a terminal."""
-    return text if isinstance(text, str) and text.isprintable() else repr(text)

@@ -11,7 +11,9 @@ from onnx import TensorProto, TypeProto
 import uop
 from uop import DType, Tensor
 from uop.errors import DTypeError, ShapeError
+from uop_onnx import fixed
 from uop_onnx.values import Value, dtype_of, is_narrow, is_supported, type_name
+from uop_tensor.tracing.trace import ACTIVE
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,11 @@ def _accept_tensor(name: str, port: Port, given: Any, device: str) -> Tensor:
             )
         tensor = given.to(device)
     else:
-        tensor = uop.asarray(_converted(name, port, given), device=device)
+        # The caller's own trace holds an array as a constant, so a shape may depend on it.
+        array = _converted(name, port, given)
+        tensor = (
+            fixed.from_array(array, device) if ACTIVE.get() else uop.asarray(array, device=device)
+        )
     if port.shape is not None and not _fits(tensor.shape, port.shape):
         raise ShapeError(f"the input {name!r} must have the shape {port.shape}, not {tensor.shape}")
     return tensor

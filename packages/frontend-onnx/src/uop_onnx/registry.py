@@ -42,6 +42,7 @@ class Rule:
     moves: bool = False
     random: bool = False
     raw: bool = False
+    untrained: frozenset[int] = frozenset()
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -75,17 +76,20 @@ def operator(
     moves: bool = False,
     random: bool = False,
     raw: bool = False,
+    untrained: Iterable[str] = (),
 ) -> Callable[[Function], Function]:
     """Register a rule for `name`, or `domain.name`, from the operator set `since` on.
 
     The inputs named in `known` decide shapes, and arrive as Python numbers or lists, just as
     attributes do. A rule that `moves` gives outputs of its first input's narrow type. A `random`
     one is never folded. A `raw` one takes its inputs as they are held, without making tensors.
+    An initializer that is given for an input in `untrained` or `known` is never a weight.
     """
 
     def register(function: Function) -> Function:
-        positions = frozenset(map(list(inspect.signature(function).parameters).index, known))
-        rule = Rule(function, since, positions, moves, random, raw)
+        position = list(inspect.signature(function).parameters).index
+        read, kept = (frozenset(map(position, names)) for names in (known, untrained))
+        rule = Rule(function, since, read, moves, random, raw, kept)
         _RULES.setdefault(name, []).append(rule)
         return function
 

@@ -15,11 +15,8 @@ from onnx import TensorProto, helper
 
 import uop
 from uop import DType, Tensor, dtypes
-from uop.errors import ModelError, TraceError, UnsupportedError
-from uop.ir import Ops, UOp
-from uop.runtime.driver import realize
-from uop.runtime.storage import Storage
-from uop_tensor.tracing.trace import ACTIVE
+from uop.errors import ModelError, UnsupportedError
+from uop_onnx import fixed
 
 Array: TypeAlias = NDArray[Any]
 
@@ -60,20 +57,6 @@ _NARROW: dict[int, DType] = {
     for prefix, carrier in _CARRIERS.items()
     if name.startswith(prefix) and code not in _PLAIN
 }
-
-
-class DataNeededError(TraceError):
-    """A shape or a branch depends on data that a trace does not have."""
-
-    def __init__(self, placeholders: set[UOp]) -> None:
-        super().__init__(
-            "a shape, a branch or a loop of this model depends on a tensor's data, which is not "
-            "known while jit, grad or vmap traces. Make that input a constant of the traced "
-            "function, or call the model outside it and use backward()."
-        )
-        self.placeholders = placeholders
-        self.inputs: set[int] = set()
-        """The positions of the model's inputs that those placeholders stand for."""
 
 
 def is_narrow(code: int) -> bool:
@@ -134,7 +117,7 @@ def as_tensor(value: Value, device: str) -> Tensor:
         raise ModelError(f"a tensor is needed, not {'nothing' if value is None else 'a sequence'}")
     if value.size == 1:  # A constant in the kernel, and not a buffer.
         return uop.asarray(value.reshape(()), device=device).reshape(value.shape)
-    return uop.asarray(value, device=device)
+    return fixed.from_array(value, device)
 
 
 def shape_of(value: Value) -> tuple[int, ...]:
@@ -143,20 +126,6 @@ def shape_of(value: Value) -> tuple[int, ...]:
     return value.values.shape if isinstance(value, Narrow) else value.shape
 
 
-def placeholders(tensor: Tensor) -> set[UOp]:
-    """The buffers with no data yet on which a traced tensor depends."""
-    return {x for x in tensor.uop.toposort() if x.op is Ops.BUFFER and x.payload is None}
-
-
 def read(value: Value) -> Array:
     """A value's elements, now. In a trace it must depend on constants and shapes alone."""
-    if isinstance(value, np.ndarray):
-        return value
-    tensor = as_tensor(value, "")
-    if ACTIVE.get() is None:
-        return tensor.numpy()
-    if unknown := placeholders(tensor):
-        raise DataNeededError(unknown)
-    storage = Storage(tensor.uop, tensor.device)
-    realize([storage])
-    return storage.to_array()
+    return value if isinstance(value, np.ndarray) else fixed.read(as_tensor(value, ""))

@@ -9,7 +9,7 @@ from typing import Literal
 import uop
 import uop.nn.functional as F
 from uop import Tensor
-from uop_onnx.ops.shapes import axis_in, flatten
+from uop_onnx.ops.shapes import axis_of, flatten
 from uop_onnx.registry import Call, operator
 from uop_tensor.nn.functional.activations import below_peak
 from uop_tensor.nn.functional.precision import rounded, wide
@@ -71,7 +71,7 @@ def _on_lines(
     if version >= 13:
         return function(x, -1 if axis is None else axis)
     # Until then, a line was all the axes from `axis` on.
-    first = axis_in(1 if axis is None else axis, x.ndim)
+    first = axis_of(x, 1 if axis is None else axis)
     if first == x.ndim - 1:
         return function(x, -1)
     return function(flatten(x, axis=first), -1).reshape(x.shape)
@@ -84,7 +84,7 @@ def softmax(x: Tensor, *, axis: int | None = None, call: Call) -> Tensor:
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
     """The peak's own 1 is kept out of the sum, so that a result near 0 keeps its digits."""
-    shifted = below_peak(wide(x), axis_in(axis, x.ndim))
+    shifted = below_peak(wide(x), axis_of(x, axis))
     powers, is_peak = uop.exp(shifted), shifted == 0
     rest = uop.where(is_peak, powers - 1, powers).sum(axis, keepdims=True)
     ties = is_peak.astype(shifted.dtype).sum(axis, keepdims=True) - 1

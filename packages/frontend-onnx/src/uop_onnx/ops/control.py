@@ -33,7 +33,8 @@ def loop(
     running: Value = np.array(True) if condition is None else condition
     rows: list[list[Value]] = []
     for trip in trips:
-        if (condition is not None or count is None) and not read(running).item():
+        # Also with no first condition: that is how exporters write `break`, and ONNX Runtime stops.
+        if not read(running).item():
             break
         running, *results = body(np.array(trip, np.int64), running, *state)
         if isinstance(running, Tensor) and ACTIVE.get() is None:

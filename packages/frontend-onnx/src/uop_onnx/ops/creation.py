@@ -11,6 +11,7 @@ import uop
 from uop import Tensor
 from uop.errors import ModelError
 from uop_onnx.registry import Call, operator
+from uop_onnx.scalars import scalar
 from uop_onnx.values import Array, Narrow, Value, constant, dtype_of, from_array, typed
 
 
@@ -41,7 +42,7 @@ def constant_of_shape(shape: Sequence[int], *, value: Array | None = None, call:
 
 @operator("Range", known=["start", "limit", "delta"])
 def range_(start: float, limit: float, delta: float, *, stash_type: int = 1, call: Call) -> Tensor:
-    first, last, step = (np.asarray(number).item() for number in (start, limit, delta))
+    first, last, step = map(scalar, (start, limit, delta))
     return uop.arange(first, last, step, dtype_of(call.types[0]), device=call.device)
 
 

@@ -11,8 +11,9 @@ import uop
 from uop import Tensor
 from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
-from uop_onnx.ops.shapes import along, axis_in
+from uop_onnx.ops.shapes import along, axis_of
 from uop_onnx.registry import Call, operator
+from uop_onnx.scalars import scalar
 from uop_onnx.values import Value, as_tensor
 from uop_tensor.graphs import indexing
 from uop_tensor.tensor import compute
@@ -31,17 +32,17 @@ def _coordinates(x: Tensor, rank: int | None = None) -> list[Tensor]:
 
 @operator("Gather", moves=True, raw=True)
 def gather(data: Value, indices: Value, *, axis: int = 0, call: Call) -> Tensor:
-    # An index on the host is checked here, and a single one gives a view.
-    key = indices if isinstance(indices, np.ndarray) else as_tensor(indices, call.device)
-    is_single = isinstance(key, np.ndarray) and key.ndim == 0
-    return along(as_tensor(data, call.device), axis, key.item() if is_single else key)
+    # A single index on the host gives a view.
+    key = indices.item() if isinstance(indices, np.ndarray) and not indices.ndim else None
+    x = as_tensor(data, call.device)
+    return along(x, axis, as_tensor(indices, call.device) if key is None else key)
 
 
 def _elements_key(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
     if indices.ndim != x.ndim:
         raise ShapeError(f"the indices {indices.shape} need as many axes as the data {x.shape}")
     key = _coordinates(indices)
-    key[axis_in(axis, x.ndim)] = indices
+    key[axis_of(x, axis)] = indices
     return key
 
 
@@ -102,7 +103,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
-    line = axis_in(axis, cache.ndim)
+    line = axis_of(cache, axis)
     key = _coordinates(update[(..., *(0,) * (update.ndim - line - 1))])
     if starts is not None:
         key[line] = key[line] + starts.reshape((-1, *(1,) * line))
@@ -115,7 +116,7 @@ def tensor_scatter(
 def one_hot(
     indices: Tensor, depth: float | list[float], values: Tensor, *, axis: int = -1
 ) -> Tensor:
-    count = int(depth[0] if isinstance(depth, list) else depth)
+    count = int(scalar(depth))
     chosen = indices.astype(uop.int64)[..., None]
     is_on = uop.where(chosen < 0, chosen + count, chosen) == uop.arange(count, device=chosen.device)
     return uop.moveaxis(uop.where(is_on, values[1], values[0]), -1, axis)
@@ -125,7 +126,7 @@ def one_hot(
 def top_k(
     x: Tensor, k: int | list[int], *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    best = uop.topk(x, k[0] if isinstance(k, list) else k, axis, largest=bool(largest))
+    best = uop.topk(x, scalar(k), axis, largest=bool(largest))
     return best.values, best.indices
 
 

@@ -56,7 +56,7 @@ def rms_normalization(
     )
 
 
-@operator("BatchNormalization", since=9)
+@operator("BatchNormalization", since=9, untrained=["mean", "variance"])
 def batch_normalization(
     x: Tensor,
     scale: Tensor,

@@ -46,7 +46,7 @@ def _to_integers(steps: Tensor, zero: Tensor | int, code: int) -> Tensor:
     return uop.clip(uop.round(wide(steps)) + zero, values[0], values[-1]).astype(dtype)
 
 
-@operator("QuantizeLinear")
+@operator("QuantizeLinear", untrained=["scale"])
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -75,7 +75,7 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
     return x if zero is None else x - zero
 
 
-@operator("DequantizeLinear")
+@operator("DequantizeLinear", untrained=["scale"])
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,

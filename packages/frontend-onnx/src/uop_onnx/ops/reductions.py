@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 import uop
 from uop import Tensor
-from uop_onnx.ops.shapes import along, axis_in
+from uop_onnx.ops.shapes import along, axis_of
 from uop_onnx.registry import operator
+from uop_onnx.scalars import scalar
 from uop_tensor.nn.functional.precision import wide
 
 Axes = tuple[int, ...]
@@ -29,7 +30,7 @@ def _reduction(name: str) -> Callable[[Reducer], Reducer]:
             given = [axes] if isinstance(axes, int) else axes
             if not given:
                 given = () if noop_with_empty_axes else range(x.ndim)
-            chosen = tuple({axis_in(axis, x.ndim) for axis in given})
+            chosen = tuple({axis_of(x, axis) for axis in given})
             result = reducer(wide(x) if x.dtype.is_float else x, chosen)
             result = result.astype(x.dtype, copy=False)
             return result if keepdims else result.squeeze(chosen)
@@ -129,7 +130,7 @@ def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: i
 def _running(
     scan: Callable[..., Tensor], x: Tensor, axis: int | list[int], exclusive: int, reverse: int
 ) -> Tensor:
-    (line,) = axis if isinstance(axis, list) else [axis]
+    line = scalar(axis)
     x = uop.flip(x, line) if reverse else x
     result = scan(x, axis=line, dtype=x.dtype, include_initial=bool(exclusive))
     result = along(result, line, slice(x.shape[line]))

@@ -9,8 +9,9 @@ import numpy as np
 import uop
 from uop import Tensor
 from uop.errors import ModelError
-from uop_onnx.ops.shapes import axis_in, pieces
+from uop_onnx.ops.shapes import axis_of, pieces
 from uop_onnx.registry import Call, operator
+from uop_onnx.scalars import scalar
 from uop_onnx.values import Array, Value, as_tensor
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _position(given: int | list[int], sequence: list[Value], beyond: int = 0) -> int:
-    (position,) = given if isinstance(given, list) else [given]
+    position: int = scalar(given)
     if not -len(sequence) <= position < len(sequence) + beyond:
         raise ModelError(f"position {position} is out of range for a sequence of {len(sequence)}")
     return position + len(sequence) if position < 0 else position
@@ -70,7 +71,7 @@ def split_to_sequence(
     if split is None and not keepdims:
         return list(uop.unstack(x, axis=axis))
     if not isinstance(split, list):
-        total, most = x.shape[axis_in(axis, x.ndim)], 1 if split is None else split
+        total, most = x.shape[axis_of(x, axis)], 1 if split is None else split
         split = [min(most, total - start) for start in range(0, total, most)]
     return pieces(x, split, axis)
 

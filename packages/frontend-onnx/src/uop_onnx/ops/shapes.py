@@ -13,20 +13,20 @@ import uop
 from uop import Tensor
 from uop.errors import AxisError, ModelError, ShapeError
 from uop_onnx.registry import Call, operator
+from uop_onnx.scalars import scalar
 from uop_onnx.values import Array, Value, shape_of
+from uop_tensor.shapes import parse_axis
 
 Either = TypeVar("Either", Tensor, Array)
 """A rule for either kind of array also folds shapes on the host."""
 
 
-def axis_in(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise AxisError(f"axis {axis} is out of range for {rank} axes")
-    return axis % rank
+def axis_of(x: Tensor | Array, axis: int, extra: int = 0) -> int:
+    return parse_axis(axis, x.shape, "it", extra)
 
 
 def along(x: Tensor, axis: int, key: Any) -> Tensor:
-    return x[*(slice(None),) * axis_in(axis, x.ndim), key]
+    return x[*(slice(None),) * axis_of(x, axis), key]
 
 
 @operator("Shape", raw=True)
@@ -53,7 +53,7 @@ def reshape(x: Either, shape: Sequence[int], *, allowzero: int = 0) -> Either:
 
 @operator("Flatten", moves=True)
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
-    cut = axis if axis == x.ndim else axis_in(axis, x.ndim)
+    cut = axis if axis == x.ndim else axis_of(x, axis)
     return x.reshape((math.prod(x.shape[:cut]), math.prod(x.shape[cut:])))
 
 
@@ -69,7 +69,7 @@ def squeeze(x: Either, axes: Sequence[int] | None = None) -> Either:
 @operator("Unsqueeze", known=["axes"], moves=True)
 def unsqueeze(x: Either, axes: Sequence[int]) -> Either:
     rank = x.ndim + len(_several(axes))
-    new = {axis_in(axis, rank) for axis in _several(axes)}
+    new = {axis_of(x, axis, rank - x.ndim) for axis in _several(axes)}
     if len(new) + x.ndim != rank:
         raise AxisError(f"the axes {axes} repeat")
     sizes = iter(x.shape)
@@ -88,6 +88,8 @@ def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 @operator("Tile", known=["repeats"], moves=True)
 def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
+    if len(repeats) != x.ndim:
+        raise ShapeError(f"the shape {x.shape} needs {x.ndim} repeats, not {list(repeats)}")
     return uop.tile(x, tuple(repeats))
 
 
@@ -107,7 +109,7 @@ def slice_(
     key = [slice(None)] * x.ndim
     axes = range(len(starts)) if axes is None else axes
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
-        length = x.shape[axis_in(axis, x.ndim)]
+        length = x.shape[axis_of(x, axis)]
         # Going backward from before the first element, ONNX takes that one and Python takes none.
         taken = range(length)[max(start, -length) : end : step]
         if len(taken) > 1:
@@ -118,7 +120,7 @@ def slice_(
 
 
 def pieces(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
-    if sum(sizes) != x.shape[axis_in(axis, x.ndim)] or min(sizes, default=0) < 0:
+    if sum(sizes) != x.shape[axis_of(x, axis)] or min(sizes, default=0) < 0:
         raise ShapeError(f"cannot split axis {axis} of {x.shape} into the sizes {list(sizes)}")
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [along(x, axis, slice(start, stop)) for start, stop in edges]
@@ -136,7 +138,7 @@ def split(
     if num_outputs not in (None, call.outputs):
         raise ModelError(f"num_outputs is {num_outputs}, but the node has {call.outputs} outputs")
     if not split:
-        length = x.shape[axis_in(axis, x.ndim)]
+        length = x.shape[axis_of(x, axis)]
         most = -(-length // call.outputs)
         split = [max(0, min(most, length - n * most)) for n in range(call.outputs)]
     return tuple(pieces(x, split, axis))
@@ -158,7 +160,7 @@ def pad(
         value = value.reshape(()) if value.size else None
     fill = x.dtype.numpy.type(0).item() if value is None else value
     for given, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        axis = axis_in(given, x.ndim)
+        axis = axis_of(x, given)
         length = x.shape[axis] + before + after
         if length < 0:
             raise ShapeError(f"cannot crop {-before - after} from axis {axis} of {x.shape}")
@@ -186,7 +188,7 @@ def _mirrored(positions: Tensor, length: int, mode: str) -> Tensor:
 
 @operator("Trilu", known=["k"], moves=True)
 def trilu(x: Tensor, k: int | list[int] = 0, *, upper: int = 1) -> Tensor:
-    (diagonal,) = _several(0 if k is None else k)
+    diagonal = scalar(k)
     return uop.triu(x, k=diagonal) if upper else uop.tril(x, k=diagonal)
 
 
@@ -198,3 +200,34 @@ def reverse_sequence(
     rows, steps = (uop.arange(size, device=x.device) for size in x.shape[:2])
     source = uop.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
     return uop.moveaxis(x[rows[:, None], source], (0, 1), (batch_axis, time_axis))
+
+
+BlockOrder = Literal["DCR", "CRD"]
+"""Whether a channel's position in its block comes first or last among the channels."""
+
+
+def _require_blocks(x: Tensor, blocksize: int, multiples: Sequence[int]) -> None:
+    if x.ndim != 4 or blocksize < 1 or any(n % m for n, m in zip(x.shape, multiples, strict=True)):
+        raise ShapeError(f"the shape {x.shape} is not that of images in blocks of {blocksize}")
+
+
+@operator("DepthToSpace", moves=True)
+def depth_to_space(x: Tensor, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
+    _require_blocks(x, blocksize, (1, blocksize**2, 1, 1))
+    batch, depth, height, width = x.shape
+    channels = depth // blocksize**2
+    if mode == "DCR":
+        x = uop.moveaxis(x.reshape(batch, blocksize, blocksize, channels, height, width), 3, 1)
+    blocks = x.reshape(batch, channels, blocksize, blocksize, height, width)
+    spread = uop.permute_dims(blocks, (0, 1, 4, 2, 5, 3))
+    return spread.reshape(batch, channels, height * blocksize, width * blocksize)
+
+
+@operator("SpaceToDepth", moves=True)
+def space_to_depth(x: Tensor, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
+    _require_blocks(x, blocksize, (1, 1, blocksize, blocksize))
+    batch, channels = x.shape[:2]
+    height, width = (size // blocksize for size in x.shape[2:])
+    spread = x.reshape(batch, channels, height, blocksize, width, blocksize)
+    blocks = uop.permute_dims(spread, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return blocks.reshape(batch, channels * blocksize**2, height, width)
