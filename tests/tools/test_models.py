@@ -72,9 +72,32 @@ def test_one_output_goes_to_a_npy_file_and_its_name_stays_text(command, model, f
     path = save(folder / "cast.onnx", nodes, [value("x", [2, 3])], outputs)
     with uop.profile() as records:
         status, out, _ = command("run", path, "x é.npy", "-o", "y.npy")
-    assert status == 0 and "\x1b" not in out and r"\x1b[2J" in out
+    assert status == 0 and "\x1b" not in out and r"\x1b[2J\n*/" in out
     np.testing.assert_array_equal(np.load("y.npy"), X, strict=True)
     assert records.launches and not any("[2J" in launch.source for launch in records.launches)
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a" * 2**16], ids=["nul", "long"])
+def test_a_name_that_an_archive_would_change_is_refused(command, model, folder, name):
+    nodes = [helper.make_node("Neg", ["x"], [name])]
+    path = save(folder / "m.onnx", nodes, [value("x", [2, 3])], [value(name, [2, 3])])
+    assert_refused(command("run", path, "x é.npy", "-o", "y.npz"), "cannot hold the name")
+    assert not (folder / "y.npz").exists()
+
+
+def test_a_sequence_is_given_by_its_items_and_an_initializer_by_its_name(command, model, folder):
+    nodes = [
+        helper.make_node("ConcatFromSequence", ["s"], ["rows"], axis=0),
+        helper.make_node("Mul", ["rows", "k"], ["y"]),
+    ]
+    inputs = [helper.make_tensor_sequence_value_info("s", TensorProto.FLOAT, None), value("k", [])]
+    weights = [numpy_helper.from_array(np.float32(1), "k")]
+    path = save(folder / "m.onnx", nodes, inputs, [value("y", None)], weights)
+    np.savez("in.npz", **{"s.1": -X, "s.0": X, "k": np.float32(3)})
+    assert command("run", path, "in.npz", "-o", "y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), np.concatenate([3 * X, -3 * X]))
+    assert_refused(command("run", path, "x é.npy"), "s.0=FILE.npy")
+    assert_refused(command("bench", path), "s.0=FILE.npy")
 
 
 @pytest.mark.parametrize(

@@ -22,12 +22,13 @@ from numpy.typing import NDArray
 
 from uop.errors import FileFormatError
 from uop_tools.commands import CommandError
-from uop_tools.files import replacing
+from uop_tools.files import opened_target
 
 Array = NDArray[Any]
 SUFFIXES = (".npy", ".npz")
 _CHUNK = 2**24
 _LONGEST_HEADER = 2**14
+_LONGEST_NAME = 2**16 - 1 - len(".npy")
 _DAMAGE = (
     *(ValueError, TypeError, SyntaxError, EOFError, OverflowError, RuntimeError),
     *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
@@ -83,7 +84,12 @@ def _read_array(file: IO[bytes], file_size: float) -> Array:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """`np.savez` takes names as keywords, and so cannot store one that is called `file`."""
-    with replacing(path) as file:
+    for name in arrays if path.suffix == ".npz" else ():
+        if "\0" in name or len(name.encode()) > _LONGEST_NAME:
+            raise CommandError(
+                f"a .npz file cannot hold the name {name[:80]!r}. Rename the output."
+            )
+    with opened_target(path) as file:
         if path.suffix == ".npy":
             (array,) = arrays.values()
             np.save(file, array, allow_pickle=False)

@@ -18,7 +18,13 @@ from uop_tools.array_files import Array
 from uop_tools.commands import CommandError, parser_for, printable
 from uop_tools.files import check_target
 from uop_tools.limits import Limits, measure_limits
-from uop_tools.models import add_model_arguments, opened_model, read_inputs, tensors_of
+from uop_tools.models import (
+    add_model_arguments,
+    opened_model,
+    read_inputs,
+    tensors_of,
+    with_sequences,
+)
 
 _COLUMNS = ("kernel", "bound by", "calls", "time", "share", "GFLOP/s", "GB/s", "of limit")
 
@@ -29,9 +35,11 @@ def main(arguments: list[str]) -> int:
         check_target(chosen.trace, [chosen.model, *(file.path for file in chosen.inputs)])
     with opened_model(chosen) as model:
         arrays = read_inputs(chosen.inputs, list(model.inputs))
-        missing = {name: port for name, port in model.inputs.items() if name not in arrays}
-        arrays |= _made_up_inputs(missing, dict(chosen.size))
-        inputs = {name: _placed(array, model.inputs.get(name)) for name, array in arrays.items()}
+        given = with_sequences(arrays, model.inputs)
+        missing = {name: port for name, port in model.inputs.items() if name not in given}
+        made_up = _made_up_inputs(missing, dict(chosen.size))
+        ports = model.inputs | model.overridable
+        inputs = {name: _placed(x, ports.get(name)) for name, x in (given | made_up).items()}
 
         def call() -> None:
             uop.realize(*tensors_of(model(inputs)).values())
@@ -43,7 +51,7 @@ def main(arguments: list[str]) -> int:
             for _ in range(chosen.runs):
                 call()
         limits = measure_limits()
-    for name, array in arrays.items():
+    for name, array in (arrays | made_up).items():
         note = ", made up" if name in missing else ""
         print(printable(f"input {name}: {array.dtype}{list(array.shape)}{note}"))
     print(f"limits: {limits.flops / 1e9:.1f} GFLOP/s, {limits.bandwidth / 1e9:.1f} GB/s\n")
@@ -93,6 +101,8 @@ def _made_up_inputs(ports: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[
         )
     generator, arrays = np.random.default_rng(0), {}
     for name, port in ports.items():
+        if port.is_sequence:
+            raise CommandError(f"a sequence is not made up: pass {name}.0=FILE.npy and so on")
         if port.dtype is None or port.shape is None:
             raise CommandError(f"the model gives no shape for {name!r}: pass {name}=FILE.npy")
         shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in port.shape]
@@ -101,8 +111,10 @@ def _made_up_inputs(ports: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[
     return arrays
 
 
-def _placed(array: Array, port: Any) -> uop.Tensor | Array:
+def _placed(array: Array | list[Array], port: Any) -> object:
     """A timed call should copy nothing. The model converts or refuses an array of another dtype."""
+    if isinstance(array, list):
+        return [_placed(item, port) for item in array]
     fits = port is not None and port.dtype is not None and array.dtype == port.dtype.numpy
     return uop.asarray(array) if fits else array
 

@@ -34,7 +34,7 @@ def parser_for(command: str, description: str) -> argparse.ArgumentParser:
 
 def printable(text: str) -> str:
     """Names in a model may hold control characters, on which a terminal would act."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return FAILED
     except (UopError, OSError, MemoryError) as error:
         message = "\n".join([str(error) or "out of memory", *getattr(error, "__notes__", ())])
-        print(printable(f"uop {name}: {message}"), file=sys.stderr)
+        print(*map(printable, f"uop {name}: {message}".split("\n")), sep="\n", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED

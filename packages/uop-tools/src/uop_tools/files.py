@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
+from uop_tensor.files.replacing import replacing
 from uop_tools.commands import CommandError
 
 
@@ -24,20 +25,8 @@ def check_target(target: Path, sources: Iterable[Path]) -> None:
         raise CommandError(f"{name} is also an input, and would be lost. Name another output.")
 
 
-@contextmanager
-def replacing(target: Path) -> Iterator[BinaryIO]:
-    if _is_special(target):
-        with target.open("wb") as file:
-            yield file
-        return
-    target = target.resolve()
-    partial = target.with_name(f".uop-{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+def opened_target(target: Path) -> AbstractContextManager[BinaryIO]:
+    return target.open("wb") if _is_special(target) else replacing(str(target))
 
 
 def _is_special(target: Path) -> bool:

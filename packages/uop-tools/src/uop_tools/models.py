@@ -48,14 +48,16 @@ def opened_model(chosen: argparse.Namespace) -> Iterator[Any]:
         try:
             model = load(chosen.model)
         except OSError as error:
-            problem = error.strerror or error
-            raise CommandError(f"cannot read {str(chosen.model)!r}: {problem}") from error
+            reason = error.strerror or error
+            raise CommandError(f"cannot read {str(chosen.model)!r}: {reason}") from error
         try:
             yield model
         except (IndexError, ValueError, ArithmeticError, AssertionError) as error:
             if isinstance(error, uop.UopError):
                 raise
-            raise CommandError(f"the model failed: {type(error).__name__}: {error}") from error
+            # What follows the first line is a place in Python source, and a model has none.
+            problem = str(error).partition("\n")[0]
+            raise CommandError(f"the model failed: {type(error).__name__}: {problem}") from error
 
 
 def read_inputs(files: Sequence[InputFile], names: Sequence[str]) -> dict[str, Array]:
@@ -76,6 +78,19 @@ def read_inputs(files: Sequence[InputFile], names: Sequence[str]) -> dict[str, A
         extra = str(unnamed[len(left)])
         raise CommandError(f"no input is left for {extra!r}. The model's inputs are: {listed}.")
     return inputs | {name: read_npy(path) for name, path in zip(left, unnamed, strict=False)}
+
+
+def with_sequences(arrays: Mapping[str, Any], ports: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays `NAME.0`, `NAME.1` and so on are the items of the sequence `NAME`."""
+    inputs = dict(arrays)
+    for name in (name for name, port in ports.items() if port.is_sequence):
+        if name in inputs:
+            raise CommandError(
+                f"the input {name!r} is a sequence: give {name}.0=FILE.npy and so on"
+            )
+        while (item := f"{name}.{len(inputs.get(name, ()))}") in inputs:
+            inputs.setdefault(name, []).append(inputs.pop(item))
+    return inputs
 
 
 def tensors_of(outputs: Mapping[str, Any]) -> dict[str, uop.Tensor]:

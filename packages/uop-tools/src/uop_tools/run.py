@@ -11,7 +11,13 @@ from uop.runtime.profile_reports import aligned
 from uop_tools.array_files import SUFFIXES, Array, write_arrays
 from uop_tools.commands import CommandError, parser_for, printable
 from uop_tools.files import check_target
-from uop_tools.models import add_model_arguments, opened_model, read_inputs, tensors_of
+from uop_tools.models import (
+    add_model_arguments,
+    opened_model,
+    read_inputs,
+    tensors_of,
+    with_sequences,
+)
 
 SHOWN_ELEMENTS = 6
 
@@ -27,7 +33,8 @@ def main(arguments: list[str]) -> int:
             raise CommandError(f"the output {str(target)!r} must end in .npy or .npz")
         check_target(target, [chosen.model, *(file.path for file in chosen.inputs)])
     with opened_model(chosen) as model:
-        outputs = tensors_of(model(read_inputs(chosen.inputs, list(model.inputs))))
+        given = read_inputs(chosen.inputs, list(model.inputs))
+        outputs = tensors_of(model(with_sequences(given, model.inputs)))
         uop.realize(*outputs.values())
         arrays = {name: _storable(tensor) for name, tensor in outputs.items()}
     if target is not None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from uop.runtime.profile_reports import counted
 from uop_tools.commands import INTERRUPTED, CommandError, parser_for
-from uop_tools.files import check_target, replacing
+from uop_tools.files import check_target, opened_target
 from uop_tools.viz.page import render_page
 from uop_tools.viz.recorder import Recorder
 
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> int:
     with recorder.listening():
         status = _run_script(chosen.script, chosen.arguments)
     if os.getpid() == process:
-        with replacing(page) as file:
+        with opened_target(page) as file:
             file.write(render_page(recorder, chosen.script.name, status).encode())
         kernels = counted(sum(unit.is_kernel for unit in recorder.units), "kernel")
         print(f"uop viz: wrote {page}, with {kernels}", file=sys.stderr)
