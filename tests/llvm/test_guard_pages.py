@@ -52,7 +52,7 @@ for name, read in kinds.items():
 def test_one_element_too_far_is_caught_and_the_last_is_not(side, tmp_path):
     script = tmp_path / "sample.py"
     script.write_text(SAMPLE)
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "UOP_CACHE_DIR": ""}
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, script, side]
     done = subprocess.run(
         command, env=env, capture_output=True, text=True, check=False, timeout=300

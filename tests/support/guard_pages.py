@@ -14,6 +14,7 @@ import numpy as np
 
 from uop import dtypes
 from uop.ir import Ops, UOp
+from uop.runtime.disk_cache import DiskCache
 from uop.runtime.plan import Allocate
 from uop_llvm import device
 from uop_llvm.allocator import Allocator
@@ -53,7 +54,8 @@ def guarded(nbytes, side):
 
 
 def install(side):
-    """For the rest of the process, which must use no disk cache: kernels are compiled otherwise."""
+    """For the rest of the process. Its kernels suit no other process, so none goes to disk."""
+    DiskCache.load = DiskCache.store = lambda *_: None
     _guard_buffers(side)
     _separate_temporaries()
     _guard_allocs(side)
