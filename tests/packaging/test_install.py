@@ -36,6 +36,13 @@ def dot(x, y):
 value, slope = uop.value_and_grad(lambda x: dot(x, x))(uop.asarray([1.0, 2.0, 3.0]))
 print(value.item(), slope.tolist())
 """
+SAVE_A_MODEL = """
+import numpy, onnx
+
+text = '<ir_version: 10, opset_import: ["" : 20]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+onnx.save(onnx.parser.parse_model(text), "net.onnx")
+numpy.save("x.npy", [-1.0, 3.0])
+"""
 OTHER_BACKENDS = {"uop_backend_opencl": "opencl", "uop_backend_cuda": "cuda", "uop_example_c": "c"}
 TORCH_FRONTEND = "uop_frontend_torch"
 OPEN_ALONE = """
@@ -178,6 +185,25 @@ def test_the_extra_for_examples_is_enough_to_run_gpt2(environment, repository):
     printed = environment.run(CHECKOUT / "examples" / "gpt2.py", "The meaning of life is")
     assert printed.startswith("The meaning of life is not the same as the meaning of death.")
     assert "tokens per second" in printed
+
+
+def test_the_extras_for_onnx_and_tools_are_enough_for_the_command(environment, repository):
+    environment.install(f"{repository}[onnx,tools]")
+    environment.run("-c", SAVE_A_MODEL)
+    command = environment.python.with_name("uop"), "run", "net.onnx", "x.npy"
+    printed = run(*command, cwd=environment.folder, env=environment.variables)
+    assert printed.split() == ["y", "float32[2]", "0.0", "3.0"]
+
+
+def test_the_extra_for_mpi_brings_its_own_launcher(environment, repository):
+    environment.install(f"{repository}[mpi]")
+    program = (
+        "import uop; world = uop.world();"
+        "total = uop.arange(8).shard(world.devices(), axis=0).sum().item();"
+        "world.rank or print(len(world.devices()), total)"
+    )
+    job = environment.python.with_name("mpiexec"), "-n", "2", environment.python, "-c", program
+    assert run(*job, cwd=environment.folder, env=environment.variables, timeout=120) == "2 28\n"
 
 
 def test_core_alone_has_the_ir_and_says_what_else_to_install(environment, wheels):
