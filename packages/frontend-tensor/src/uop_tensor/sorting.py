@@ -6,16 +6,12 @@ from typing import Literal, NamedTuple, Never
 
 from uop.errors import ShapeError
 from uop.ir import UOp
-from uop.plugins.registry import get_device
-from uop.settings import current_options
 from uop_tensor.gradients.history import history_of
 from uop_tensor.graphs import ordering
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits
 from uop_tensor.shapes import integer, parse_axis
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
 from uop_tensor.unsupported import refuse_keywords
-
-_CHUNK_OF_A_CORE, _CHUNK_OF_A_GPU_THREAD = 16384, 512
 
 
 class TopK(NamedTuple):
@@ -28,15 +24,8 @@ def _lines(x: TensorLike, axis: int | None, name: str) -> tuple[Tensor, int]:
     return (x.flatten(), 0) if axis is None else (x, parse_axis(axis, x._dims, name))
 
 
-def _machine(x: Tensor) -> ordering.Machine:
-    device = get_device(x.device).describe(current_options())
-    is_gpu = device.grid is not None and device.grid.lockstep
-    chunk = _CHUNK_OF_A_GPU_THREAD if is_gpu else _CHUNK_OF_A_CORE
-    return ordering.Machine(chunk, 0 if device.grid else device.vector_bytes)
-
-
 def _order(x: Tensor, axis: int, descending: bool, k: int | None = None) -> Tensor:
-    return x._map(ordering.stable_order, axis, descending, _machine(x), k)
+    return x._map(ordering.stable_order, axis, descending, ordering.machine_of(x.device), k)
 
 
 def reordered(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
@@ -69,7 +58,7 @@ def sort(
     """A sorted copy. Each element's gradient goes back to where the element came from."""
     refuse_keywords(other, "sort")
     x, line = _lines(x, axis, "sort")
-    machine, is_recorded = _machine(x), history_of(x._cell.current()) is not None
+    machine, is_recorded = ordering.machine_of(x.device), history_of(x._cell.current()) is not None
     if not is_recorded and ordering.has_network(x._dims, line, machine):
         return x._map(ordering.sorted_values, line, descending, machine)
     return reordered(x, _order(x, line, descending), line)

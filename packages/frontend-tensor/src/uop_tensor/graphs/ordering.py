@@ -11,6 +11,8 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Dim, Ops, UOp, tensors
 from uop.ir.node import as_node
+from uop.plugins.registry import get_device
+from uop.settings import current_options
 from uop_tensor.graphs import joining
 from uop_tensor.graphs.bitonic import STEPS, network_kernel
 from uop_tensor.graphs.promotion import convert
@@ -24,6 +26,7 @@ SHORT_ROW_OF_VALUES = 16
 """Up to here, it also costs less than the smallest network."""
 PLACE_BITS = 12
 """A network that carries each key's place in this many bits costs less than a radix sort."""
+_CHUNK_OF_A_CORE, _CHUNK_OF_A_GPU_THREAD = 16384, 512
 
 
 class Machine(NamedTuple):
@@ -33,6 +36,13 @@ class Machine(NamedTuple):
     """The most elements that a task of the radix sort takes."""
     vector_bytes: int
     """0 where a network would be slow."""
+
+
+def machine_of(device: str) -> Machine:
+    described = get_device(device).describe(current_options())
+    is_gpu = described.grid is not None and described.grid.lockstep
+    chunk = _CHUNK_OF_A_GPU_THREAD if is_gpu else _CHUNK_OF_A_CORE
+    return Machine(chunk, 0 if described.grid else described.vector_bytes)
 
 
 def _keys(x: UOp, *, descending: bool) -> UOp:

@@ -7,12 +7,8 @@ from typing import Any
 
 from uop import dtypes
 from uop.ir import Ops, UOp, tensors
-from uop.plugins.registry import get_device
-from uop.settings import current_options
 from uop_tensor.graphs import ordering, reductions
 from uop_torch.rules.table import Call, Dims, at_least_1d, axes_of, axis_of, rule
-
-_SORT_CHUNK = 16384
 
 
 def _reduce(op: Ops, call: Call, x: UOp, dims: Dims, keepdim: bool, *_: Any) -> UOp:
@@ -92,9 +88,8 @@ for _name, _is_root in (("var", False), ("std", True)):
 
 def _first_in_order(call: Call, x: UOp, dim: int, descending: bool, count: int | None) -> list[UOp]:
     lines, axis = at_least_1d(x), axis_of(x, dim)
-    width = get_device(call.device).describe(current_options()).vector_bytes
-    machine = ordering.Machine(_SORT_CHUNK, width)
-    order = ordering.stable_order(lines, axis, descending, machine, count)
+    machine = ordering.machine_of(call.device)
+    order = ordering.stable_order(lines, axis, descending, machine, count if x.shape else None)
     found = ordering.reordered(lines, order, axis), order
     return [y if x.shape else tensors.reshape(y, ()) for y in found]
 
