@@ -1,9 +1,11 @@
 """Models from transformers, in strict mode, against eager. Their weights are random."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 
 import uop
@@ -51,6 +53,45 @@ def distance(got, expected):
     return (got - expected).norm().item()
 
 
+def kinks(model):
+    return [x for x in model.modules() if isinstance(x, torch.nn.ReLU | torch.nn.MaxPool2d)]
+
+
+def choice_of(kink, x):
+    if isinstance(kink, torch.nn.ReLU):
+        return x > 0
+    return F.max_pool2d(x, kink.kernel_size, kink.stride, kink.padding, return_indices=True)[1]
+
+
+def follow(choice, kink, inputs, output):
+    """A kink's output under another run's choice, which may differ only in a near tie."""
+    (x,) = inputs
+    if isinstance(kink, torch.nn.ReLU):
+        forced = x * choice
+    else:
+        forced = x.flatten(2).gather(2, choice.flatten(2)).view_as(choice)
+    assert (forced - output).abs().max() <= 1e-3 * x.abs().max()
+    return forced
+
+
+def step_against_float64(model, run, inputs):
+    """The loss, and each gradient's error and norm, where float64 makes the same choices.
+
+    A gradient jumps where a ReLU's input crosses 0. Rounding tips over about 50 of ResNet-50's, in
+    eager too, which moves its gradients by 2%. With the same choices they are within 0.02%.
+    """
+    exact, choices = copy.deepcopy(model).double(), []
+    for kink in kinks(model):
+        kink.register_forward_pre_hook(lambda kink, x: choices.append(choice_of(kink, *x)))
+    loss = run(**inputs).loss
+    for kink, choice in zip(kinks(exact), choices, strict=True):
+        kink.register_forward_hook(partial(follow, choice))
+    doubled = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
+    got = torch.autograd.grad(loss, list(model.parameters()))
+    right = torch.autograd.grad(exact(**doubled).loss, list(exact.parameters()))
+    return loss, list(map(distance, got, right)), [x.norm().item() for x in right]
+
+
 @pytest.mark.parametrize(
     "is_tiny", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["tiny", "full"]
 )
@@ -65,27 +106,18 @@ class TestModels:
         assert distance(got, expected) < 1e-4 * expected.norm()
 
     def test_a_training_step_gives_eagers_gradients_and_buffers(self, name, is_tiny):
-        """Deep gradients round badly in eager too, so both are held against float64."""
+        """Deep gradients round badly in eager too, so each side is held against float64."""
         model, inputs = build(name, is_tiny)
-        eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
-        doubled = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
+        eager = copy.deepcopy(model)
         # Compiling every backward graph would take too long for each run.
         device = "interp" if is_tiny and name == "bert" else "cpu"
-        losses = [
-            compiled(model, device)(**inputs).loss,
-            eager(**inputs).loss,
-            exact(**doubled).loss,
-        ]
-        for loss in losses:
-            loss.backward()
-        torch.testing.assert_close(losses[0], losses[1], rtol=1e-4, atol=1e-5)
-        gradients = [[x.grad for x in each.parameters()] for each in (model, eager, exact)]
-        floor = 1e-6 * max(x.norm() for x in gradients[2])
-        # One ReLU that rounding tips over moves a gradient of ResNet-50 by about 1%.
-        slack = 2e-2 if name == "resnet" and not is_tiny else 1e-4
-        for ours, theirs, right in zip(*gradients, strict=True):
-            allowed = 5 * distance(theirs, right) + slack * right.norm() + floor
-            assert distance(ours, right) <= allowed
+        loss, errors, norms = step_against_float64(model, compiled(model, device), inputs)
+        expected, eagers_errors, _ = step_against_float64(eager, eager, inputs)
+        torch.testing.assert_close(loss, expected, rtol=1e-4, atol=1e-5)
+        # A gradient that is 0 in exact arithmetic, as a key's bias has, is all rounding.
+        floor = 1e-6 * max(norms)
+        for ours, theirs in zip(errors, eagers_errors, strict=True):
+            assert ours <= 3 * theirs + floor
         buffers = [list(each.buffers()) for each in (model, eager)]
         torch.testing.assert_close(*buffers, rtol=1e-3, atol=1e-4)
 
