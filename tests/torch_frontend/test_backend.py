@@ -3,11 +3,13 @@
 import gc
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import uop
 from support.manuals import read_page, run_code
@@ -47,6 +49,8 @@ def test_numbers_that_change_are_never_stale():
 def test_arguments_of_any_strides_are_read_where_they_lie():
     base = torch.randn(4, 6, 5)
     views = [base.permute(2, 0, 1), base[1:, ::2, 3], base[:1].expand(3, 6, 5), base[2], base[:0]]
+    unaligned = torch.frombuffer(bytearray(161), dtype=torch.float32, offset=1).normal_()
+    views += [base.as_strided((3, 4), (2, 3), 5), base[1, 2, 3], unaligned]
     for got, x in zip(compiled(lambda *xs: [y + 1 for y in xs])(*views), views, strict=True):
         assert_close(got, x + 1, check_stride=x.numel() > 0)
 
@@ -224,3 +228,119 @@ def test_bad_data_raises_on_the_models_line_and_later_calls_work():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         function(one * 2, one * 0)
     assert function(one * 2, one).tolist() == [[3]]
+
+
+def test_a_write_at_a_bad_index_changes_no_argument():
+    def store(cache, counts, at):
+        cache.index_copy_(0, at, torch.ones(2, 3))
+        counts.index_put_((at,), torch.tensor(1), accumulate=True)
+
+    function, cache, counts = compiled(store), torch.zeros(4, 3), torch.zeros(4, dtype=torch.int64)
+    with pytest.raises(IndexError):
+        function(cache, counts, torch.tensor([0, 4]))
+    assert not cache.any() and not counts.any()
+    function(cache, counts, torch.tensor([0, 2]))
+    assert cache[:, 0].tolist() == counts.tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda x, i: x.index_add(0, i - 2, x), IndexError),
+        (lambda x, i: x.index_copy(0, i - 2, x), IndexError),
+        (lambda x, i: F.embedding_bag(i - 1, x, i), RuntimeError),
+        (lambda x, i: F.embedding_bag(i - 1, x, (i - 1) * 3), RuntimeError),
+    ],
+)
+def test_indices_that_eager_refuses_are_refused(function, error):
+    for each, raised in ((function, (IndexError, RuntimeError)), (compiled(function), error)):
+        with pytest.raises(raised, match=r"index|offsets"):
+            each(torch.ones(2, 2), torch.tensor([1, 2]))
+
+
+@pytest.mark.parametrize("written", ["argument", "result"])
+def test_backward_notices_a_write_to_what_it_saved_a_view_of(written):
+    def products(x, w):
+        first = F.linear(x, w)
+        return first, first.t() @ x
+
+    x, w = (torch.randn(3, 3, requires_grad=True) for _ in range(2))
+    first, second = compiled(products)(x, w)
+    (w if written == "argument" else first).detach().mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        second.sum().backward()
+
+
+def test_gradients_use_a_written_buffers_old_contents():
+    def step(x, scale, shift):
+        y = x * (scale + 1) + (x * shift.t().clone()).sin()
+        scale.mul_(3), shift.add_(1)
+        return y * scale
+
+    found = []
+    for function in (compiled(step), step):
+        torch.manual_seed(0)
+        x, buffers = torch.randn(3, 3, requires_grad=True), [torch.randn(3, 3) for _ in range(2)]
+        found.append([torch.autograd.grad(function(x, *buffers).sum(), x), buffers])
+    assert_close(*found)
+
+
+def test_equal_random_ops_draw_apart_in_training():
+    def differences(x):
+        draws = [
+            torch.randn_like,
+            lambda x: torch.empty_like(x).uniform_(),
+            lambda x: torch.empty_like(x).normal_(),
+            lambda x: torch.randint_like(x, 100),
+            lambda x: torch.randint_like(x, 3, 100),
+        ]
+        return [x + draw(x) - draw(x) for draw in draws]
+
+    assert all(y.any() for y in compiled(differences)(torch.zeros(64, requires_grad=True)))
+
+
+@pytest.mark.filterwarnings("ignore:uop cannot compile")
+def test_a_checkpoint_draws_the_same_numbers_again():
+    def noisy(x):
+        return checkpoint(lambda y: F.dropout(y, 0.5) * torch.rand_like(y), x, use_reentrant=False)
+
+    x = torch.ones(50, requires_grad=True)
+    y = torch.compile(noisy, backend="uop")(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_a_lazily_negated_gradient_keeps_its_sign():
+    x, seed = torch.zeros(2, requires_grad=True), torch._neg_view(torch.ones(2))
+    assert torch.autograd.grad(compiled(lambda x: x.sin())(x), x, seed)[0].tolist() == [-1, -1]
+
+
+def test_an_argument_whose_storage_was_released_is_refused():
+    function, x = compiled(lambda x: x + 1), torch.ones(8)[4:]
+    function(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match=r"shape \(4,\) has no memory"):
+        function(x)
+
+
+@pytest.mark.filterwarnings("ignore:uop cannot compile")
+def test_as_strided_sees_the_gaps_that_eager_leaves():
+    def peek(x):
+        gapped = x[:, ::2].select_scatter(x[0, ::2], 0, 1).select_scatter(x[1, ::2], 0, 2)
+        shifted = x[1].slice_scatter(x[0, :1], 0, 0, 1)
+        return gapped.as_strided((3,), (4,)) + shifted.as_strided((3,), (1,), 4)
+
+    x = torch.randn(3, 4)
+    assert_close(torch.compile(peek, backend="uop")(x), peek(x))
+
+
+def test_threads_share_a_compiled_function():
+    function = compiled(lambda x, total: total.add_(x) * 2)
+    function(torch.ones(99), torch.ones(99))
+
+    def work(number):
+        x, total = torch.full((99,), float(number)), torch.zeros(99)
+        return [function(x, total) for _ in range(50)]
+
+    with ThreadPoolExecutor(3) as pool:
+        for number, results in enumerate(pool.map(work, range(3))):
+            assert [y.unique().item() for y in results] == [2 * number * n for n in range(1, 51)]

@@ -4,6 +4,7 @@ Each table is one compiled function. A failure gives the places of the rows that
 """
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -53,6 +54,21 @@ def promotion(
         i.float().byte(),
         b.max(),
     ]
+
+
+def corners(
+    h=lambda: torch.tensor([0.1, 0.3, 1000.5, 2049, -0.7]).half(),
+    n=lambda: torch.tensor([[1, NAN, 3], [NAN, 2, -INF], [0, 5, 5]]),
+    i=lambda: torch.tensor([2, 0, 1]),
+    s=lambda: torch.tensor(2.5),
+):
+    g, starts = h.bfloat16(), torch.tensor([0, 2, 3])
+    rows = [h % 0.1, g.fmod(0.1), h // 0.1, h.div(0.1, rounding_mode="trunc"), h - 65600.0]
+    rows += [g**2.3, 1.1**g, h * 1e-6, h[:3] * (i * 40000), h[:3] / (i * 40000), *s.topk(0)]
+    rows += [*n.max(1), n.argmin(0), *n.sort(stable=True), torch.addmm(s, n, n, alpha=0)]
+    rows += [n.index_add(1, i, n, alpha=2), n.index_copy(0, i[1], n[:1]), s.index_add(0, i[1], s)]
+    bag = partial(F.embedding_bag, i, n, starts, include_last_offset=True)
+    return [*rows, s.index_copy(0, i[1], s * 2), bag(mode="max"), bag(mode="mean"), bag(mode="sum")]
 
 
 def movement(x=lambda: floats(2, 3, 4), s=floats, e=lambda: floats(0)):
@@ -155,7 +171,9 @@ DIFFERENTIABLE = (movement, reductions, indexing, convolutions, layers)
 
 
 @pytest.mark.parametrize("device", ["interp", pytest.param("cpu", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("table", [elementwise, promotion, without_gradients, *DIFFERENTIABLE])
+@pytest.mark.parametrize(
+    "table", [elementwise, promotion, corners, without_gradients, *DIFFERENTIABLE]
+)
 def test_ops_match_eager(table, device):
     torch.manual_seed(0)
     inputs = [make() for make in table.__defaults__]

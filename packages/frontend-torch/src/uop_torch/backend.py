@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch.aot_autograd import aot_module_simplified
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
 from uop.errors import OptionError
@@ -20,8 +19,7 @@ from uop.plugins.registry import get_device
 from uop.runtime.collector import collector_paused
 from uop_torch.decompositions import decompositions
 from uop_torch.graphs import CompiledGraph, Settings
-from uop_torch.layouts import free_layouts
-from uop_torch.stages import is_lowered
+from uop_torch.partition import partition
 
 
 def compile_graph(
@@ -49,7 +47,7 @@ def compile_graph(
             inputs,
             fw_compiler=compile_aten,
             bw_compiler=compile_backward,
-            partition_fn=_partition,
+            partition_fn=partition,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )
@@ -75,15 +73,3 @@ def _parse(options: Mapping[str, Any]) -> Settings:
     if not isinstance(settings.strict, bool):
         raise OptionError(f"the option 'strict' is True or False, not {settings.strict!r}")
     return settings._replace(device=get_device(settings.device).name)
-
-
-def _partition(
-    joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **rest: Any
-) -> tuple[GraphModule, GraphModule]:
-    """Save the fewest bytes for the backward graph, which computes pointwise values again."""
-    forward, backward = min_cut_rematerialization_partition(
-        joint, inputs, num_fwd_outputs=num_fwd_outputs, **rest
-    )
-    if all(is_lowered(node) for node in backward.graph.nodes if node.op == "call_function"):
-        free_layouts(forward.graph, num_fwd_outputs)
-    return forward, backward

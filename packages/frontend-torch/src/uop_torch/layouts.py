@@ -16,11 +16,9 @@ from torch.fx import Graph, Node
 from uop.ir import UOp, tensors
 from uop_tensor import views
 from uop_torch.rules.table import permuted
-from uop_torch.stages import is_lowered, is_view
+from uop_torch.stages import is_lowered, is_view, typical
 
 _CHANNELS_LAST = "uop_channels_last"
-_LARGE = 1009
-"""Stands for a size that depends on data, where only the order of strides matters."""
 
 
 class Strided(NamedTuple):
@@ -70,19 +68,11 @@ def stored(x: UOp, layout: Strided) -> UOp:
     return tensors.reshape(permuted(x, layout.order), (math.prod(layout.shape),))
 
 
-def _typical(size: Any) -> int:
-    if isinstance(size, int):
-        return size
-    if size.node.hint is not None:
-        return int(size.node.hint)
-    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, _LARGE)))
-
-
 def layout_for(node: Node, shape: tuple[int, ...]) -> Strided:
     """A dense layout for a node's value, which has this shape in the present call."""
     if node.meta.get(_CHANNELS_LAST):
         return dense(shape, (0, *range(2, len(shape)), 1))
-    traced = Strided(shape, tuple(map(_typical, node.meta["val"].stride())))
+    traced = Strided(shape, tuple(map(typical, node.meta["val"].stride())))
     return traced if traced.is_dense else dense(shape, traced.order)
 
 

@@ -24,13 +24,12 @@ from uop.settings import options
 from uop_torch import layouts
 from uop_torch.layouts import Strided
 from uop_torch.rules import RULES
-from uop_torch.rules.table import Call, Draws, arguments_of, sizes
+from uop_torch.rules.table import WRITE, Call, Draws, arguments_of, sizes
 from uop_torch.sharing import DTYPES
 from uop_torch.stages import is_view
 
 View = tuple[tuple[int, ...], tuple[int, ...], int]
 """Sizes, strides and an offset."""
-_WRITE = torch.ops.aten.copy_.default
 
 
 class Result(NamedTuple):
@@ -100,7 +99,7 @@ class _Lowering:
             else:
                 value = _as_traced(value, traced, node)
         self._values[node] = value
-        if node.target is _WRITE:
+        if node.target is WRITE:
             self._writes.append(node)
 
     def finish(self, outputs: Sequence[Node]) -> Lowered:

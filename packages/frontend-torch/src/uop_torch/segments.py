@@ -18,11 +18,13 @@ from uop.runtime.device import Memory
 from uop.runtime.memory_cache import MemoryCache
 from uop_torch import sharing
 from uop_torch.lowering import Lowered, lower
+from uop_torch.stages import NUMBERS
 
 _SIGNATURES_KEPT = 256
 _DTYPE = operator.attrgetter("dtype")
 _address, _size, _stride = torch.Tensor.data_ptr, torch.Tensor.size, torch.Tensor.stride
-# Unlike `as_strided`, this makes no view in autograd's eyes, so the caller may write the result.
+_is_negated = torch.Tensor.is_neg
+# This makes a tensor that autograd takes for a new one, with its own count of writes.
 _reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 
 
@@ -33,7 +35,8 @@ class Segment:
         self._nodes, self._device = nodes, device
         inside = set(nodes)
         sources = dict.fromkeys(x for n in nodes for x in n.all_input_nodes if x not in inside)
-        tensors = [x for x in sources if isinstance(x.meta.get("val"), torch.Tensor)]
+        # A random op that the partitioner replays for a checkpoint has no traced value.
+        tensors = [x for x in sources if not isinstance(x.meta.get("val"), NUMBERS)]
         self._tensors = len(tensors)
         self.inputs = list(dict.fromkeys([*tensors, *sources]))
         self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
@@ -42,11 +45,13 @@ class Segment:
     def run(self, values: list[Any]) -> list[Any]:
         tensors, numbers = values[: self._tensors], values[self._tensors :]
         # Kernels check nothing, and a saved tensor or a gradient is under none of Dynamo's guards.
+        if any(map(_is_negated, tensors)):
+            tensors = [x.resolve_neg() for x in tensors]
         described = (*map(_size, tensors), *map(_stride, tensors), *map(_DTYPE, tensors))
         signature = (described, *map(repr, numbers))
         replay = self._replays.get(signature)
         if replay is None:
-            given = dict(zip(self.inputs, values, strict=True))
+            given = dict(zip(self.inputs, [*tensors, *numbers], strict=True))
             lowered = lower(self._nodes, given, self.outputs, self._device)
             replay = self._replays.add(signature, _Replay(lowered, self._device))
         return replay.run(tensors)
@@ -70,7 +75,7 @@ class _Replay:
             tensors.append(torch.empty((), dtype=torch.int64, device="cpu").random_())
         addresses = list(map(_address, tensors))
         if addresses != lent.addresses:
-            lent = self._lent = self._borrow(addresses, lent)
+            lent = self._lent = self._borrow(tensors, addresses, lent)
         memories = lowered.run.run(lent.memories, lent.overlapping)
         made: list[Any] = []
         for memory, (dtype, layout, target) in zip(memories, lowered.results, strict=True):
@@ -79,21 +84,32 @@ class _Replay:
                 continue
             made.append(_reinterpret(sharing.give(memory, dtype), *layout, 0))
             if target is not None:
-                tensors[target].detach().copy_(made[-1])
+                tensors[target].data.copy_(made[-1])  # AOTAutograd has counted the write.
         bases = [*tensors, *made, *lowered.constants]
         return [
-            bases[base] if view is None else _reinterpret(bases[base], *view)
+            bases[base] if view is None else _alias(bases[base], *view)
             for base, view in lowered.outputs
         ]
 
-    def _borrow(self, addresses: list[int], last: _Lent) -> _Lent:
+    def _borrow(self, tensors: list[torch.Tensor], addresses: list[int], last: _Lent) -> _Lent:
         """Parameters stay where they are, so only the addresses that have changed cost anything."""
         memories, sizes = last.memories.copy(), self._lowered.nbytes
         for place, is_new in enumerate(map(operator.ne, addresses, last.addresses)):
             if is_new:
+                sharing.require_memory(tensors[place])
                 memories[place] = sharing.borrow(addresses[place], sizes[place], self._device)
         is_written = any(result.target is not None for result in self._lowered.results)
         return _Lent(addresses, memories, _overlapping(addresses, sizes) if is_written else set())
+
+
+def _alias(
+    base: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int
+) -> torch.Tensor:
+    """It shares its base's count of writes, so `backward` notices if a saved view has changed.
+
+    Once detached it is no view in autograd's eyes, and the caller may write it.
+    """
+    return base.as_strided(shape, strides, base.storage_offset() + offset).detach()
 
 
 def _overlapping(addresses: Sequence[int], sizes: Sequence[int]) -> set[int]:

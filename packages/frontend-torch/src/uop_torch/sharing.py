@@ -54,6 +54,14 @@ class _Bytes:
         }
 
 
+def require_memory(x: torch.Tensor) -> None:
+    """Sharded training releases a parameter by resizing its storage to nothing."""
+    if x.numel() and not x._is_zerotensor() and not x.untyped_storage().nbytes():
+        raise RuntimeError(
+            f"a tensor of shape {tuple(x.shape)} has no memory. Resize its storage before the call."
+        )
+
+
 def borrow(address: int, nbytes: int, device: Device) -> Memory:
     """PyTorch gives no memory to a tensor that it knows to be all zeros."""
     array = np.asarray(_Bytes(address, nbytes)) if address else np.zeros(nbytes, np.uint8)

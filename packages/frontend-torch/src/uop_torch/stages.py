@@ -17,7 +17,7 @@ from uop_torch.sharing import obstacle_in
 
 aten = torch.ops.aten
 
-_NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
+NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 _BOOKKEEPING = frozenset(
     {
         *(aten._local_scalar_dense, aten._assert_async, aten._assert_tensor_metadata),
@@ -26,6 +26,9 @@ _BOOKKEEPING = frozenset(
     }
 )
 """What reads a number, or a tensor's description. `nonzero` is uop's, but must run by itself."""
+_BY_ADDRESS = (aten.as_strided.default, aten.as_strided_scatter.default)
+_LARGE = 1009
+"""Stands for a size that depends on data."""
 
 
 class Stage(NamedTuple):
@@ -49,7 +52,37 @@ def is_arithmetic(node: Node) -> bool:
     ):
         return False
     given = [source.meta.get("val") for source in node.all_input_nodes]
-    return all(isinstance(x, _NUMBERS) for x in (*given, 0 if value is None else value))
+    return all(isinstance(x, NUMBERS) for x in (*given, 0 if value is None else value))
+
+
+def typical(size: Any) -> int:
+    """A traced size or stride as a number, with no guard."""
+    if isinstance(size, int):
+        return size
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, _LARGE)))
+
+
+def _has_gaps(node: Node) -> bool:
+    x = node.meta.get("val")
+    if not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
+        return False
+    return typical(x.untyped_storage().nbytes()) > typical(x.numel()) * x.element_size()
+
+
+def _shows_gaps(node: Node) -> bool:
+    """Whether `as_strided` sees memory between a result's elements, which uop would pack."""
+    if not any(node.graph.find_nodes(op="call_function", target=op) for op in _BY_ADDRESS):
+        return False
+    pending = [node] if not is_view(node) and not _is_write(node) and _has_gaps(node) else []
+    while pending:
+        source = pending.pop()
+        users = [x for x in source.users if x.all_input_nodes[0] is source]
+        if any(user.target in _BY_ADDRESS for user in users):
+            return True
+        pending += [user for user in users if is_view(user) or _has_gaps(user)]
+    return False
 
 
 def _obstacle(node: Node) -> str | None:
@@ -62,7 +95,7 @@ def is_lowered(node: Node) -> bool:
     rule = RULES.get(node.target)
     if rule is None:
         return is_arithmetic(node)
-    return _obstacle(node) is None and rule.accepts(node)
+    return _obstacle(node) is None and rule.accepts(node) and not _shows_gaps(node)
 
 
 def what_is_missing(node: Node) -> str | None:

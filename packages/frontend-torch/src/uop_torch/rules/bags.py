@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -30,28 +31,37 @@ def bags(call: Call, weight: UOp, indices: UOp, starts: UOp, *settings: Any) -> 
     rows = wide(embedding(call, weight, indices))
     rows = rows if factors is None else rows * spread(wide(factors), [1], rows)
     lengths = tensors.full(0, dtypes.int64, (count + 1, 1))
-    lengths = index_add(call, lengths, targets, UOp.const(1, dtypes.int64))
+    lengths = index_add(call, lengths, 0, targets, UOp.const(1, dtypes.int64))
     shape = (count + 1, width)
     positions = spread(targets.cast(dtypes.index) * width, [1], rows) + coordinates(rows.shape, 1)
     op = Ops.MAX if mode == _MAX else Ops.ADD
+    if mode == _MAX:  # PyTorch keeps the first row until another is greater, which no NaN is.
+        openers = tensors.full(sizes(indices)[0], dtypes.int64, (count + 1,))
+        openers = tensors.scatter(openers, targets.cast(dtypes.index), places, Ops.MIN)
+        is_later = places > tensors.gather(openers, targets.cast(dtypes.index))
+        rows = (rows.ne(rows) & spread(is_later, [1], rows)).where(-math.inf, rows)
     empty = tensors.full(tensors.identity_of(op, rows.dtype), rows.dtype, shape)
     result = tensors.scatter(empty, positions, rows, op)
-    largest = lengths
+    largest = tensors.flatten(lengths)
     if mode == _MEAN:
         result = binary(Ops.DIV, result, lengths.maximum(1).cast(result.dtype))
     if mode == _MAX:
         last = sizes(indices)[0] - 1
-        tied = rows.eq(tensors.gather(result, positions)).where(spread(places, [1], rows), last)
+        is_largest = rows.eq(tensors.gather(result, positions)) | rows.ne(rows)
+        tied = is_largest.where(spread(places, [1], rows), last)
         first = tensors.scatter(tensors.full(last, dtypes.int64, shape), positions, tied, Ops.MIN)
         largest = tensors.gather(indices, first.cast(dtypes.index).minimum(last).maximum(0))
         result, largest = (select(lengths > 0, x, 0) for x in (result, largest))
     traced = call.node.meta["val"]
     # PyTorch leaves out what its kernels would not need, and sizes some by all the starts.
     listed = 0 if statically_known_true(traced[1].shape[0] == 0) else sizes(owners)[0]
-    is_cut = statically_known_true(traced[2].shape[0] == traced[0].shape[0])
-    lengths = _first_rows(tensors.flatten(lengths), count if is_cut else sizes(starts)[0])
-    largest = _first_rows(largest, count) if mode == _MAX else lengths
-    return [_first_rows(result, count), _first_rows(owners, listed), lengths, largest]
+    is_cut = [statically_known_true(x.shape[0] == traced[0].shape[0]) for x in traced[2:]]
+    kept = [count if each else sizes(starts)[0] for each in is_cut]
+    others = map(_first_rows, (tensors.flatten(lengths), largest), kept)
+    is_valid = (starts <= sizes(indices)[0]) & (starts.eq(0) | (coordinates(starts.shape, 0) > 0))
+    message = "the offsets must start at 0, and not exceed the number of indices"
+    result = call.checked(_first_rows(result, count), is_valid, "RuntimeError", message)
+    return [result, _first_rows(owners, listed), *others]
 
 
 def _first_rows(x: UOp, count: int) -> UOp:

@@ -1,7 +1,8 @@
 """Reads and writes at positions that tensors give.
 
 An index is clamped before it is used, so none touches memory outside its tensor, and one that was
-out of range makes the call raise `IndexError`. Only `x[i]` and its writes wrap a negative index.
+out of range makes the call raise `IndexError`. A write with such an index changes no argument.
+Only `x[i]` and its writes wrap a negative index.
 """
 
 from __future__ import annotations
@@ -18,15 +19,18 @@ from uop.ir import Ops, UOp, tensors
 from uop_tensor.graphs import indexing
 from uop_tensor.graphs.arithmetic import binary, select
 from uop_tensor.shapes import coordinates
+from uop_torch.rules.pointwise import scaled
 from uop_torch.rules.table import (
     Call,
     Operand,
+    all_of,
     at_least_1d,
     axis_of,
     rule,
     sizes,
     typed,
     wide,
+    written_by,
 )
 
 Indices = Sequence[UOp | None]
@@ -84,6 +88,11 @@ class _Access:
         op = _ON_BOOLEANS[op] if op and x.dtype.is_bool else op
         new = tensors.reshape(new, new.shape[max(len(new.shape) - len(positions.shape), 0) :])
         new = tensors.expand(new.cast(x.dtype), positions.shape)
+        if written_by(self._call.node.graph):
+            # The caller would see a write at a clamped position after the error.
+            idle = tensors.gather(x, positions) if op is None else tensors.identity_of(op, x.dtype)
+            for ok in self._checks:
+                new = new if ok.bounds.low else select(all_of(ok), new, idle)
         return self.checked(tensors.scatter(x, positions, new, op))
 
 
@@ -131,6 +140,21 @@ def index_select(call: Call, x: UOp, dim: int, index: UOp) -> UOp:
     return found if x.shape else tensors.reshape(found, ())
 
 
+def _write_slices(call: Call, x: UOp, dim: int, index: UOp, new: UOp, op: Ops | None) -> UOp:
+    access = _Access(call, x)
+    return access.write(x, access.picked([*[None] * axis_of(x, dim), index]), new, op)
+
+
+@rule("index_add")
+def index_add(call: Call, x: UOp, dim: int, index: UOp, new: UOp, alpha: float = 1) -> UOp:
+    return _write_slices(call, x, dim, at_least_1d(index), scaled(wide(new), alpha), Ops.ADD)
+
+
+@rule("index_copy")
+def index_copy(call: Call, x: UOp, dim: int, index: UOp, new: UOp) -> UOp:
+    return _write_slices(call, x, dim, at_least_1d(index), new, None)
+
+
 @rule("embedding")
 def embedding(call: Call, weight: UOp, index: UOp, *_: Any) -> UOp:
     access = _Access(call, weight)
@@ -145,15 +169,10 @@ def embedding_backward(
     column = tensors.reshape(index.cast(dtypes.int64), (*index.shape, 1))
     if by_frequency:
         counts = tensors.full(0, grad.dtype, (rows,))
-        counts = index_add(call, counts, column, UOp.const(1, grad.dtype))
+        counts = index_add(call, counts, 0, column, UOp.const(1, grad.dtype))
         grad = binary(Ops.DIV, grad, embedding(call, counts, column))
     grad = select(column.eq(padding), 0.0, grad) if padding >= 0 else grad
-    return index_add(call, tensors.full(0, grad.dtype, (rows, grad.shape[-1])), index, grad)
-
-
-def index_add(call: Call, x: UOp, rows: UOp, new: UOp) -> UOp:
-    access = _Access(call, x)
-    return access.write(x, access.picked([rows]), new, Ops.ADD)
+    return index_add(call, tensors.full(0, grad.dtype, (rows, grad.shape[-1])), 0, index, grad)
 
 
 @rule("gather")

@@ -1,6 +1,6 @@
 """Arithmetic, comparisons and logic, with PyTorch's promotion.
 
-Operands are converted to the result's dtype, or to float32 for halves, as PyTorch's kernels do.
+Operands are converted to the result's dtype, and halves then to float32, as PyTorch's kernels do.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def pointwise(names: str, formula: Callable[..., UOp]) -> None:
     """Register a formula, all of whose arguments are operands."""
 
     def build(call: Call, *given: Operand) -> UOp:
-        operands = together(call.wide, *given)
+        operands = together(call.wide, *map(call.factor, given))
         return tensors.expand(formula(*operands), max((x.shape for x in operands), key=len))
 
     rule(names)(build)
@@ -88,17 +88,17 @@ def scaled(x: UOp, factor: Operand) -> UOp:
 
 @rule("add.Tensor add.Scalar")
 def add(call: Call, a: Operand, b: Operand, alpha: float) -> UOp:
-    return binary(Ops.ADD, typed(a, call.wide), scaled(typed(b, call.wide), alpha))
+    return binary(Ops.ADD, call.operand(a), scaled(call.operand(b), alpha))
 
 
 @rule("sub.Tensor sub.Scalar")
 def subtract(call: Call, a: Operand, b: Operand, alpha: float) -> UOp:
-    return binary(Ops.SUB, typed(a, call.wide), scaled(typed(b, call.wide), alpha))
+    return binary(Ops.SUB, call.operand(a), scaled(call.operand(b), alpha))
 
 
 def _divided(op: Ops, call: Call, a: Operand, b: Operand) -> UOp:
-    x, y = typed(a, call.wide), typed(b, call.wide)
-    result = binary(op, x, y)
+    y = call.operand(b) if op in (Ops.REM, Ops.MOD) else call.factor(b)
+    result = binary(op, call.operand(a), y)
     if result.dtype.is_float or 0 in result.shape:
         return result
     return call.checked(result, y.ne(0), "RuntimeError", "ZeroDivisionError")
@@ -112,16 +112,18 @@ rule("floor_divide floor_divide.Scalar")(partial(_divided, Ops.FLOORDIV))
 @rule("div.Tensor_mode div.Scalar_mode")
 def divide(call: Call, a: Operand, b: Operand, mode: str | None) -> UOp:
     if mode == "trunc" and call.dtype.is_float:
-        return unary(Ops.TRUNC, _divided(Ops.DIV, call, a, b).cast(call.dtype))
+        quotient = binary(Ops.DIV, call.operand(a), call.factor(b))
+        is_scalar = not (isinstance(b, UOp) and b.shape)
+        return unary(Ops.TRUNC, quotient if is_scalar else quotient.cast(call.dtype))
     return _divided({None: Ops.DIV, "floor": Ops.FLOORDIV, "trunc": Ops.TRUNCDIV}[mode], call, a, b)
 
 
 @rule("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
 def power(call: Call, a: Operand, b: Operand) -> UOp:
     if call.dtype.is_float and not isinstance(b, UOp) and abs(b) == 0.5:
-        root = formulas.sqrt(typed(a, call.wide))  # As PyTorch does, which shows at -inf.
+        root = formulas.sqrt(call.operand(a))  # As PyTorch does, which shows at -inf.
         return root if b > 0 else 1.0 / root
-    x, y = together(dtypes.int8 if call.dtype.is_bool else call.wide, a, b)
+    x, y = together(dtypes.int8 if call.dtype.is_bool else call.wide, *map(call.operand, (a, b)))
     if x.dtype.is_float or y.bounds.low >= 0:
         return binary(Ops.POW, x, y)
     # To a negative power, an integer gives 0 unless it is 1 or -1.

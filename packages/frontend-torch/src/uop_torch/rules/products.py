@@ -20,8 +20,9 @@ def multiply(call: Call, a: UOp, b: UOp) -> UOp:
 
 @rule("addmm baddbmm addmv")
 def multiply_and_add(call: Call, bias: UOp, a: UOp, b: UOp, beta: float, alpha: float) -> UOp:
-    """If `beta` is 0, not even a NaN of the bias is added."""
-    product = scaled(matmul(wide(a), wide(b)), alpha)
+    """If `beta` is 0, not even a NaN of the bias is added. The same goes for `alpha`."""
+    product = matmul(wide(a), wide(b))
+    product = tensors.zeros_like(product) if alpha == 0 else scaled(product, alpha)
     return product if beta == 0 else binary(Ops.ADD, product, scaled(wide(bias), beta))
 
 

@@ -84,6 +84,16 @@ def integers_below(call: Call, high: int, shape: Sequence[int], *_: Any) -> UOp:
     return integers(call, 0, high, shape)
 
 
+@rule("randint_like.low_dtype")
+def integers_like(call: Call, x: UOp, low: int, high: int, *_: Any) -> UOp:
+    return integers(call, low, high, sizes(x))
+
+
+@rule("randint_like")
+def integers_below_like(call: Call, x: UOp, high: int, *_: Any) -> UOp:
+    return integers(call, 0, high, sizes(x))
+
+
 @rule("randperm")
 def permutation(call: Call, count: int, *_: Any) -> UOp:
     return sort(call, _bits(call, (count,)), 0, False)[1]

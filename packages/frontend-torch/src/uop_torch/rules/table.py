@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from uop.dtypes import DType, Scalar
 from uop.ir import Fault, Ops, UOp, tensors
@@ -27,6 +27,8 @@ from uop_torch.sharing import DTYPES
 Build = TypeVar("Build", bound=Callable[..., Any])
 Operand = UOp | Scalar
 Dims = int | Sequence[int] | None
+WRITE = torch.ops.aten.copy_.default
+"""The op that writes an argument. It comes after all that reads."""
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -53,6 +55,12 @@ def rule(names: str, only_if: Callable[[Node], bool] = lambda _: True) -> Callab
         return build
 
     return register
+
+
+def written_by(graph: Graph) -> list[Node]:
+    """The arguments that a graph writes."""
+    writes = graph.find_nodes(op="call_function", target=WRITE)
+    return [node.all_input_nodes[0] for node in writes]
 
 
 def arguments_of(node: Node) -> list[Any]:
@@ -85,12 +93,19 @@ class Call(NamedTuple):
         """What the first result is computed in."""
         return widened(self.dtype)
 
+    def operand(self, x: Operand) -> UOp:
+        """`x` as PyTorch's kernels read it: rounded to the result's dtype, and then widened."""
+        return wide(typed(x, self.dtype))
+
+    def factor(self, x: Operand) -> UOp:
+        """An operand, but for a number or a 0-d tensor, which is not rounded to a half."""
+        return self.operand(x) if isinstance(x, UOp) and x.shape else typed(x, self.wide)
+
     def checked(self, x: UOp, ok: UOp, error: str, message: str) -> UOp:
         """`x`, and an error on the model's line unless all of `ok` is true."""
         if ok.bounds.low:
             return x
-        flag = tensors.reduce(ok, Ops.AND, range(len(ok.shape)))
-        node = tensors.check(x, flag, Fault(error, f"{self.node.target}: {message}"))
+        node = tensors.check(x, all_of(ok), Fault(error, f"{self.node.target}: {message}"))
         if frames := _FRAME.findall(self.node.meta.get("stack_trace") or ""):
             node.origin = Origin(frames[-1][0], int(frames[-1][1]))
         return node
@@ -134,6 +149,10 @@ def spread(reduced: UOp, axes: Sequence[int], like: UOp) -> UOp:
 
 def total(x: UOp, axes: Sequence[int]) -> UOp:
     return tensors.reduce(x, Ops.ADD, axes)
+
+
+def all_of(flags: UOp) -> UOp:
+    return tensors.reduce(flags, Ops.AND, range(len(flags.shape)))
 
 
 def permuted(x: UOp, order: Sequence[int]) -> UOp:
