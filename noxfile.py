@@ -109,7 +109,7 @@ def reference(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Measure beside the peers. tinygrad needs clang. Arguments after -- go to benchmarks/run.py."""
+    """Measure beside peers; tinygrad needs clang. Arguments after -- go to benchmarks/run.py."""
     _install(session, "bench")
     # A limit on OpenBLAS would slow NumPy, and flatter uop.
     unset = dict.fromkeys(name for name in os.environ if name.startswith("OPENBLAS_"))

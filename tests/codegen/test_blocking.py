@@ -108,6 +108,20 @@ def test_attention(seed, decided_at_random):
     np.testing.assert_allclose(result.numpy(), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("subtracts_the_peak", [True, False])
+def test_only_weights_below_one_are_divided_last(subtracts_the_peak, exact_sizes):
+    """Powers near 1e35, times values near 1e10, overflow unless they are divided first."""
+    q, k = np.full((32, 8), 10, np.float32), 1 + whole_numbers(80, 8) / 100
+    v = whole_numbers(80, 16) * 1e10
+    scores = uop.asarray(q) @ uop.asarray(k).mT
+    powers = uop.exp(scores - scores.max(-1, keepdims=True) if subtracts_the_peak else scores)
+    with uop.profile() as profile:
+        result = (powers / powers.sum(-1, keepdims=True) @ uop.asarray(v)).numpy()
+    exact = np.exp(q.astype(np.float64) @ k.T)
+    np.testing.assert_allclose(result, exact / exact.sum(-1, keepdims=True) @ v, atol=1e6)
+    assert len(profile.launches) == 1
+
+
 @pytest.mark.parametrize("seed", seeds(4, 40))
 def test_reductions_down_columns(seed, decided_at_random):
     pick = decided_at_random(seed)

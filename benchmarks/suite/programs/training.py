@@ -2,6 +2,8 @@
 
 import importlib
 import math
+import sys
+import types
 
 import numpy as np
 from from_examples import EXAMPLES
@@ -10,9 +12,10 @@ from from_examples import EXAMPLES
 def training_step(library, network, inputs, labels, wrap_loss=lambda loss: loss):
     """A function that takes one step of AdamW, and returns the loss from before it."""
     module = importlib.import_module(library)
-    networks = {"__name__": "networks"}
-    exec((EXAMPLES / "networks.py").read_text().replace("uop", library), networks)
-    model = networks[network]()
+    networks = types.ModuleType(f"networks_in_{library}")
+    sys.modules[networks.__name__] = networks  # The guards of torch.compile import it by name.
+    exec((EXAMPLES / "networks.py").read_text().replace("uop", library), vars(networks))
+    model = getattr(networks, network)()
     weights = {name: module.asarray(x) for name, x in _weights(model)}
     model.load_state_dict(model.state_dict() | weights)
     for layer in model.modules():
@@ -24,7 +27,7 @@ def training_step(library, network, inputs, labels, wrap_loss=lambda loss: loss)
     @wrap_loss
     def loss_of(inputs, labels):
         scores = model(inputs)
-        return networks["F"].cross_entropy(scores.reshape(-1, scores.shape[-1]), labels)
+        return networks.F.cross_entropy(scores.reshape(-1, scores.shape[-1]), labels)
 
     def step():
         loss = loss_of(inputs, labels)

@@ -42,7 +42,8 @@ PASSES = (
     _pass("unroll", Stage.LOOPS, "lanes", after=("decompose", "vectorize"), optimization=True),
     _pass("shuffle_strides", Stage.LOOPS, "shuffles", after=("unroll",), optimization=True),
     _pass("skip_discarded_loops", Stage.LOOPS, "skips", ("shuffle_strides",), optimization=True),
-    _pass("late_rewrites", Stage.LOOPS, "late", after=("decompose", "skip_discarded_loops")),
+    _pass("prefetch", Stage.LOOPS, "prefetches", ("skip_discarded_loops",), optimization=True),
+    _pass("late_rewrites", Stage.LOOPS, "late", after=("decompose", "prefetch")),
 )
 
 

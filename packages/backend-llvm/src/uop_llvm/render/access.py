@@ -15,6 +15,7 @@ from uop_llvm.render.elementwise import combine
 from uop_llvm.render.function import Function, Module, phi
 from uop_llvm.render.values import lanes_of, mask_of, stored_as, type_of
 
+_CACHE_LINE = 64
 _INLINE_SWAP_LOOPS = 4
 """Each loop costs LLVM over a millisecond, so any more compare-and-swap loops share a function."""
 
@@ -24,6 +25,7 @@ def load(code: Function, node: UOp, memory: str, position: str, gate: str) -> st
     type_, align = type_of(dtype), f"align {dtype.itemsize}"
     is_gated = not _is_true(node.src[2])
     address = _address(code, node, memory, position, is_gated)
+    _prefetch(code, node, dtype, address)
 
     def plain() -> str:
         return code.let(f"load {type_}, ptr {address}, {align}")
@@ -56,6 +58,7 @@ def store(code: Function, node: UOp, memory: str, position: str, value: str, gat
     type_, align = type_of(dtype), f"align {dtype.itemsize}"
     is_gated = not _is_true(node.src[3])
     address = _address(code, node, memory, position, is_gated)
+    _prefetch(code, node, dtype, address)
 
     def plain() -> str:
         code.do(f"store {type_} {value}, ptr {address}, {align}")
@@ -138,6 +141,14 @@ def _update(
     code.branch(is_done, done, retry)
     code.start(done)
     return old
+
+
+def _prefetch(code: Function, node: UOp, dtype: DType, address: str) -> None:
+    if node.arg is None:
+        return
+    for line in range(0, dtype.lanes * dtype.itemsize, _CACHE_LINE):
+        ahead = code.let(f"getelementptr i8, ptr {address}, i64 {node.arg * dtype.itemsize + line}")
+        code.do(f"call void @llvm.prefetch(ptr {ahead}, i32 0, i32 3, i32 1)")
 
 
 def _is_true(gate: UOp) -> bool:

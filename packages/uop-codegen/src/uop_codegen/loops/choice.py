@@ -83,13 +83,15 @@ def _may_run_in_lanes(region: Region) -> bool:
     kinds = {scope.arg.kind for scope in region.closer if scope.op is Ops.RANGE}
     if not kinds <= {AxisKind.FREE, AxisKind.ORDERED} or find_reducers(region) is None:
         return False
-    if any(node.op is Ops.ATOMIC or node.dtype.lanes > 1 for node in region.nodes):
+    if any(node.dtype.lanes > 1 for node in region.nodes):
         return False
     try:
         check_lockstep(region)
     except LockstepError:
         return False
-    accesses = () if is_free(region.range) else shared_accesses(region).values()
+    # An atomic may become a plain update of a task's own copy, so its lanes must never meet.
+    is_apart = is_free(region.range) and all(node.op is not Ops.ATOMIC for node in region.nodes)
+    accesses = () if is_apart else shared_accesses(region).values()
     return all(never_collide(region, group) is TRUE for group in accesses)
 
 
@@ -167,10 +169,11 @@ def _vector_cost(
 ) -> float:
     """The cost of a node for all `width` lanes."""
     cost = cost_of(node)
-    if node.op is Ops.LOAD or node.op is Ops.STORE:
+    if node.op in (Ops.LOAD, Ops.STORE, Ops.ATOMIC):
         stride = _stride(region, node.src[1], varying)
         if stride is None or abs(stride) > 1:
-            return width * (PER_LANE if stride is None or node.op is Ops.STORE else PER_LANE - 1)
+            is_cheaper = stride is not None and node.op is Ops.LOAD
+            return width * max(PER_LANE - is_cheaper, cost)
         if stride == 0 and node.src[0] not in varying:
             return cost
     elif node not in varying or node.op in Group.CONTROL or _is_affine(region, node, varying):

@@ -18,7 +18,8 @@ TASKS_PER_CORE = 4
 MIN_PANELS_PER_BLOCK = 4
 MIN_TILES_PER_PACK = 16
 """Register tiles that use a packed block, before it is worth packing again for another task."""
-STREAMING_TILES = 3
+MANY_TILES = 128
+STREAMING_TILES = 2
 """With no more tiles of rows, a row-major factor is read where it is, a few of its rows at once."""
 STREAMED_TERMS = 8
 MIN_TERMS = 16
@@ -39,7 +40,13 @@ class Blocking(NamedTuple):
 
 
 def choose_blocking(
-    draft: Draft, form: Form, tile: Tile, products: Sequence[Product], batches: int
+    draft: Draft,
+    form: Form,
+    tile: Tile,
+    products: Sequence[Product],
+    batches: int,
+    *,
+    has_slivers: bool,
 ) -> Blocking:
     """A block of panels stays in the second-level cache while every row passes it."""
     itemsize = form.product.reduction.dtype.itemsize
@@ -47,10 +54,16 @@ def choose_blocking(
     rows, panels = points_of(form.product.rows), math.ceil(size_of(form.columns) / tile.lanes)
     is_row_major = all(is_contiguous(product.wide, form.columns) for product in products)
     is_long = is_row_major and size_of(form.columns) * itemsize >= RUN_BYTES
-    is_streamed = is_long and rows <= STREAMING_TILES * tile.rows
-    fewest = RUN_BYTES // (tile.lanes * itemsize) if is_long and rows <= FEW_ROWS else 0
-    fewest = min(max(fewest, MIN_PANELS_PER_BLOCK), panels)
-    terms = STREAMED_TERMS if is_streamed else room // (fewest * tile.lanes * itemsize)
+    is_streamed = is_long and not has_slivers and rows <= STREAMING_TILES * tile.rows
+    # Few rows would rather pass more blocks than have another task pack the same one again.
+    narrowest = MIN_PANELS_PER_BLOCK // 2 if rows <= FEW_ROWS else MIN_PANELS_PER_BLOCK
+    run = RUN_BYTES // (tile.lanes * itemsize)
+    if has_slivers:  # Each block packs them again.
+        narrowest = 2 * run
+    fewest = min(max(run if is_long and rows <= FEW_ROWS else 0, narrowest), panels)
+    terms = room // (fewest * tile.lanes * itemsize)
+    if is_streamed:
+        terms = STREAMED_TERMS * math.ceil(rows / tile.rows)
     terms = draft.decide("terms in a block", terms, terms // 2, 2 * terms, 4 * terms)
 
     depths = [points_of(product.reduction.closes) for product in products]
@@ -61,12 +74,24 @@ def choose_blocking(
     tasks = draft.decide("tasks", tasks, tasks // 2, 2 * tasks)
     # Rows that stay in that cache themselves can pass each panel alone, at no cost.
     rows_stay = rows * sum(depths) * itemsize <= draft.cache_bytes(1) * 3 // 4
-    wanted = max(batches * panels // tasks, 1 if rows_stay else MIN_PANELS_PER_BLOCK)
+    wanted = max(batches * panels // tasks, 1 if rows_stay and not has_slivers else narrowest)
+    # Many rows make the tasks by themselves, and each then writes whole rows of the result.
+    if rows >= MANY_TILES * tile.rows and draft.decide("whole rows", 1, 0):
+        wanted = panels
     if is_streamed and is_cut:  # Then it is the running results that stay, in the nearest cache.
         room, depth = draft.cache_bytes(0) // 2, rows
-    per_block = even(panels, max(min(room // (depth * tile.lanes * itemsize), wanted), 1))
-    bands = math.ceil(tasks / (batches * math.ceil(panels / per_block)))
+    fitting = round(room / (depth * tile.lanes * itemsize))
+    per_block = _equal_part(panels, max(min(fitting, wanted), 1))
+    blocks = batches * math.ceil(panels / per_block)
+    bands = math.ceil(tasks / blocks)
+    if bands > 1:  # Then let every core have equally many.
+        bands += -bands % (draft.device.cores // math.gcd(blocks, draft.device.cores))
     return Blocking(terms if is_cut else None, per_block, bands, is_streamed and is_cut)
+
+
+def _equal_part(size: int, most: int) -> int:
+    """A divisor, if one is near `most`: a few unequal tasks leave a core waiting at the end."""
+    return next((n for n in range(most, most // 2, -1) if size % n == 0), even(size, most))
 
 
 def cut_bands(

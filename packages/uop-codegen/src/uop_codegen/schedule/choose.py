@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from uop.ir import AxisKind, Group, Ops, UOp
 from uop.plugins import PassContext
 from uop_codegen.schedule.columns import sweep_rows
 from uop_codegen.schedule.contraction import tile_contractions
 from uop_codegen.schedule.depth import stage_deep_blocks
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Nest
+from uop_codegen.schedule.nests import Nest, size_of
 from uop_codegen.schedule.parallel import parallelize, stage_partial_results
 from uop_codegen.schedule.scatters import free_digits
 from uop_codegen.schedule.steps import Merge, Step
@@ -63,11 +65,24 @@ def _schedule_plain(draft: Draft, axis: int) -> None:
     lanes = choose_vectors(draft, nest).axes
     shares = _shares_an_operand(nest, lanes)
     if shares:
-        draft.mark(draft.split(nest.ranges[-1].arg.id, SHARING_ROWS)[1], AxisKind.UNROLL)
+        _read_rows_together(draft, nest.ranges[-1])
     for chosen in lanes if shares else sweep_rows(draft, nest, lanes):
         vectorize_axis(draft, chosen, 2 if shares else 4)
     if not nest.outer and not nest.is_reduction:
         parallelize(draft, axis)
+
+
+def _read_rows_together(draft: Draft, rows: UOp) -> None:
+    """Rows that are far apart make long streams, which a CPU prefetches by itself."""
+    axis, count = rows.arg.id, draft.decide("rows at once", SHARING_ROWS, 2, 8)
+    apart = math.ceil(size_of(rows) / count)
+    is_long = rows.src[0].op is Ops.CONST and apart >= count and draft.splits_evenly(axis, apart)
+    if is_long:
+        _, inner = draft.split(axis, apart, evenly=True)
+        draft.reorder([inner, axis])
+        draft.mark(axis, AxisKind.UNROLL)
+    else:
+        draft.mark(draft.split(axis, count)[1], AxisKind.UNROLL)
 
 
 def _shares_an_operand(nest: Nest, lanes: tuple[int, ...]) -> bool:

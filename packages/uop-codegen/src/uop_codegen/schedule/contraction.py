@@ -18,12 +18,14 @@ from uop_codegen.schedule.panels import is_read_in_place, packs_slivers, tile_pa
 from uop_codegen.schedule.products import Product, is_contiguous, products_in
 from uop_codegen.schedule.rows import tile_rows
 from uop_codegen.schedule.steps import Merge
-from uop_codegen.schedule.tiles import Form, even, outer_ranges, padded, tile_for
+from uop_codegen.schedule.tiles import Form, even, outer_ranges, padded, rows_in_a_tile, tile_for
 from uop_codegen.schedule.transposes import GATHER, SCATTER, TRANSPOSE, is_strided
 from uop_codegen.schedule.vectors import HORIZONTAL_REDUCTION
 
 FULL_ROWS = 6
-COPY = 1.0
+AWKWARD = 1.25
+"""How much slower a tile is that loads for each product, or from a new cache line for each term."""
+COPY = 0.7
 """Packing an element, in vector operations. Most of it is waiting for memory."""
 
 
@@ -57,28 +59,33 @@ def _forms(draft: Draft, nest: Nest, product: Product) -> list[Form]:
     rows = _rows_of(nest, product)
     points = points_of(nest.ranges)
     reuse = points_of(product.rows)
-    summed = product.reduction.closes[-1]
+    term, summed = product.reduction.src[0], product.reduction.closes[-1]
     forms = []
     for columns in (r for r in reversed(nest.ranges) if r in product.columns):
         tile = tile_for(draft, product, rows, columns)
         pack = _packing(product, rows, columns)
         write = _writing(nest, product, rows, columns)
         waste = padded(columns, tile.lanes) / size_of(columns)
-        waste *= padded(rows, tile.rows) / size_of(rows)
+        lines = reuse if product.tall.op is Ops.INDEX else size_of(rows)  # See `_join_rows`.
+        waste *= 1 + -lines % rows_in_a_tile(lines, FULL_ROWS) / lines
+        is_strided_tall = is_read_in_place(product) and not is_contiguous(product.tall, summed)
+        waste *= AWKWARD if tile.lanes == tile.native or is_strided_tall else 1
         cost = depth * (waste / tile.native + pack) + write
         forms.append(Form(points * cost, product, rows, columns))
 
-        fits = reuse * depth * product.reduction.dtype.itemsize <= draft.cache_bytes(1) // 2
-        if fits and is_contiguous(product.reduction.src[0], summed):
-            waste = padded(summed, tile.native) / size_of(summed)
-            cost = 1.1 * depth * waste / tile.native + HORIZONTAL_REDUCTION
+        row_bytes = reuse * depth * product.reduction.dtype.itemsize
+        if row_bytes <= draft.cache_bytes(1) // 2 and is_contiguous(term, summed):
+            # Both factors are loaded as vectors, which only the nearest cache keeps up with.
+            waste = 1.1 if row_bytes <= draft.cache_bytes(0) else 1.5
+            waste *= padded(summed, tile.native) / size_of(summed)
+            cost = depth * waste / tile.native + HORIZONTAL_REDUCTION
             forms.append(Form(points * cost, product, rows, columns, is_dots=True))
     return forms
 
 
 def _packing(product: Product, rows: UOp, columns: UOp) -> float:
     """The cost of reading both factors, for each term of the sum."""
-    cost = COPY if is_contiguous(product.wide, columns) else COPY + 2 * TRANSPOSE
+    cost = COPY if is_contiguous(product.wide, columns) else COPY + TRANSPOSE
     cost /= points_of(product.rows)
     if is_read_in_place(product):
         return cost

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import math
 
+from uop_codegen.grain import power_of_two
 from uop_codegen.schedule.draft import Draft
 from uop_codegen.schedule.nests import Nest, points_of, size_of, stride
 from uop_codegen.schedule.products import products_in, reads_of
 
-MIN_DEPTH = 4096
-DEPTH_PER_SIDE = 16
-BLOCK_DEPTH = 512
+MIN_DEPTH = 1024
+DEPTH_PER_SIDE = 4
+BLOCK_DEPTH = 256
+MAX_BLOCKS = 64
 OPERANDS_PER_PARTIAL = 4
 """The partial results stay this many times smaller than the operands."""
 
@@ -30,8 +32,8 @@ def stage_deep_blocks(draft: Draft, nest: Nest) -> list[int]:
     summed = product.reduction.closes
     depth, rows, columns = (points_of(ranges) for ranges in (summed, product.rows, product.columns))
     affordable = depth * (rows + columns) // (OPERANDS_PER_PARTIAL * rows * columns)
-    blocks = min(depth // BLOCK_DEPTH, affordable, size_of(summed[0]))
-    if depth < max(MIN_DEPTH, DEPTH_PER_SIDE * max(rows, columns)) or blocks < 2:
+    blocks = power_of_two(min(depth // BLOCK_DEPTH, affordable, size_of(summed[0]), MAX_BLOCKS))
+    if depth < max(MIN_DEPTH, DEPTH_PER_SIDE * max(rows, columns)) or blocks < 4:
         return []
 
     def place(axis_id: int) -> tuple[bool, bool, int]:

@@ -25,7 +25,6 @@ from uop_codegen.schedule.products import Product, is_contiguous, reads_of
 from uop_codegen.schedule.tiles import Form, Tile, outer_ranges, tile_for, unroll_sums
 from uop_codegen.schedule.transposes import transpose_tiles
 
-SLIVER_TERMS = 16
 TRANSPOSED_ROWS = 48
 """About this many rows of results are transposed together, which writes whole cache lines."""
 RESULT_BYTES = 1 << 20
@@ -45,27 +44,21 @@ class _Inner(NamedTuple):
 def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -> list[int]:
     tile = tile_for(draft, form.product, form.rows, form.columns)
     batch, reusing = outer_ranges(nest, form)
-    left, slivers = [], []
+    is_shared = size_of(form.columns) > tile.lanes
+    slivers = [is_shared and packs_slivers(product, form.rows) for product in products]
+    left = []
     for product in products:
-        if not _packs_tall(product, form.columns, tile):
-            continue
-        if packs_slivers(product, form.rows):
-            if product.tall.op is not Ops.INDEX or draft.decide("packs slivers", 1, 0):
-                slivers.append(product)
-        else:
+        if is_shared and not (is_read_in_place(product) or packs_slivers(product, form.rows)):
             axes = ids(r for r in nest.ranges if r in product.tall.scopes) + product.summed
             left.append(draft.pack(product.summed[0], 1 - product.packed, axes)[0])
 
     batches = math.prod(size_of(r) for r in nest.ranges if r.arg.id in batch)
-    blocking = choose_blocking(draft, form, tile, products, batches)
-    transposes = stride(nest.binders[0], form.rows) == 1 and not slivers
+    blocking = choose_blocking(draft, form, tile, products, batches, has_slivers=any(slivers))
+    transposes = stride(nest.binders[0], form.rows) == 1 and not any(slivers)
     group = _rows_to_transpose(size_of(form.rows), tile) if transposes else tile.rows
     column_tiles, lane = draft.split(form.columns.arg.id, tile.lanes)
     blocks, panel = split_outer(draft, column_tiles, blocking.panels)
     groups, row = draft.split(form.rows.arg.id, group)
-    for product in slivers:
-        outer = ids(r for r in nest.ranges if r in product.tall.scopes and r is not form.rows)
-        _pack_slivers(draft, product, outer, [*groups, row], tile)
     group_bytes = group * blocking.panels * tile.lanes * form.product.reduction.dtype.itemsize
     most = RESULT_BYTES / group_bytes if blocking.terms else math.inf
     tiles_each = math.ceil(group / tile.rows)
@@ -74,27 +67,28 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
 
     inner = _Inner(passing, panel, row, lane)
     is_reused = bool(passing) or tiles_each > 1
-    packed = [
-        not is_contiguous(p.wide, form.columns) or (is_reused and not blocking.is_streamed)
-        for p in products
-    ]
+    for product, has_slivers in zip(products, slivers, strict=True):
+        packs = not is_contiguous(product.wide, form.columns)
+        packs |= is_reused and not blocking.is_streamed
+        own, within = product, inner
+        if blocking.terms or transposes:
+            own, within = _through_array(draft, product, inner, tile, blocking)
+        if has_slivers:
+            _pack_sliver(draft, own, within.row, tile)
+        if packs:
+            _pack_wide(draft, own, within, tile)
+        unroll_sums(draft, [own])
+        if within is not inner:
+            draft.mark(within.row, AxisKind.UNROLL)
+            draft.mark(within.lane, AxisKind.VECTOR)
     if blocking.terms or transposes:
-        for product, packs in zip(products, packed, strict=True):
-            _tile_through_array(draft, product, inner, tile, blocking, packs=packs)
         transpose_tiles(draft, lane, [row])
     else:
-        for product in itertools.compress(products, packed):
-            _pack_wide(draft, product, inner, tile)
-        unroll_sums(draft, products)
         draft.mark(row, AxisKind.UNROLL)
     draft.mark(lane, AxisKind.VECTOR)
     for axis in [*batch, *bands, *blocks] if bands or blocking.terms or transposes else ():
         draft.mark(axis, AxisKind.PARALLEL)
     return left
-
-
-def _packs_tall(product: Product, columns: UOp, tile: Tile) -> bool:
-    return size_of(columns) > tile.lanes and not is_read_in_place(product)
 
 
 def packs_slivers(product: Product, rows: UOp) -> bool:
@@ -122,9 +116,10 @@ def _rows_to_transpose(size: int, tile: Tile) -> int:
     return min(group, size)
 
 
-def _tile_through_array(
-    draft: Draft, product: Product, inner: _Inner, tile: Tile, blocking: Blocking, *, packs: bool
-) -> None:
+def _through_array(
+    draft: Draft, product: Product, inner: _Inner, tile: Tile, blocking: Blocking
+) -> tuple[Product, _Inner]:
+    """The product and the ranges of the nest that fills the task's array of results."""
     passing, panel, row, lane = inner
     if blocking.terms:
         blocks, summed = cut_terms(draft, product, blocking.terms)
@@ -137,12 +132,7 @@ def _tile_through_array(
     # Streamed rows of the wide factor are read once, and the others pass a block that is cached.
     order = [*panel, *passing, *tiles] if blocking.is_streamed else [*passing, *tiles, *panel]
     draft.reorder([*order, row, lane])
-    product = draft.product(summed, product.packed)
-    if packs:
-        _pack_wide(draft, product, _Inner(passing, panel, row, lane), tile)
-    unroll_sums(draft, [product])
-    draft.mark(row, AxisKind.UNROLL)
-    draft.mark(lane, AxisKind.VECTOR)
+    return draft.product(summed, product.packed), _Inner(passing, panel, row, lane)
 
 
 def _pack_wide(draft: Draft, product: Product, inner: _Inner, tile: Tile) -> None:
@@ -155,18 +145,12 @@ def _pack_wide(draft: Draft, product: Product, inner: _Inner, tile: Tile) -> Non
     elif reads_of(nest.binders[0].src[2]):
         transpose_tiles(draft, lane, outer)
     draft.mark(lane, AxisKind.VECTOR)
+    if not nest.outer:
+        parallelize(draft, lane)
 
 
-def _pack_slivers(
-    draft: Draft, product: Product, outer: list[int], rows: list[int], tile: Tile
-) -> None:
-    """Pack a transposed tall factor with each tile's rows side by side, which needs no gather."""
-    axes = [*outer, *rows[:-1], *product.summed, rows[-1]]
+def _pack_sliver(draft: Draft, product: Product, row: int, tile: Tile) -> None:
+    """Pack one tile's rows of a transposed tall factor side by side, which needs no gather."""
     width = math.ceil(tile.rows / tile.native) * tile.native
-    *fill, term, row = draft.pack(product.summed[0], 1 - product.packed, axes, row=width)
-    tiles = fill[len(outer) : len(outer) + len(rows) - 1]
-    # All tiles take their part of a few terms, while those are in the nearest cache.
-    blocks, term = draft.split(term, SLIVER_TERMS)
-    draft.reorder([*(axis for axis in fill if axis not in tiles), *blocks, *tiles, term, row])
-    draft.mark(row, AxisKind.VECTOR)
-    parallelize(draft, row)
+    fill = draft.pack(product.summed[0], 1 - product.packed, [*product.summed, row], row=width)
+    draft.mark(fill[-1], AxisKind.VECTOR)

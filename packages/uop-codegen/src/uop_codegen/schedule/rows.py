@@ -9,6 +9,7 @@ from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of
 from uop_codegen.schedule.products import Product, products_in
+from uop_codegen.schedule.softmax import DivideLast, is_weighed_by_a_softmax
 from uop_codegen.schedule.sums import FUSED_BLOCK
 from uop_codegen.schedule.tiles import tile_for, unroll_sums
 from uop_codegen.schedule.transposes import unroll_runs
@@ -21,7 +22,9 @@ MIN_TERMS = 32
 def tile_rows(draft: Draft, nest: Nest, row: UOp, products: list[Product]) -> list[int]:
     """Returns a range of each inner nest that no lane covers."""
     lanes = tile_for(draft, products[0], row, row).lanes
-    for child in nest.walk():
+    for product in filter(is_weighed_by_a_softmax, products):
+        draft.apply(DivideLast(product.summed[0], product.packed))
+    for child in draft.nests[row.arg.id].walk():
         is_plain = child.is_reduction and not child.children and not products_in(child)
         last = child.ranges[-1]
         is_long = last.src[0].op is Ops.CONST and size_of(last) >= 16 * PARTIAL_RESULTS

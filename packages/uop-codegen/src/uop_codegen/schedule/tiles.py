@@ -40,7 +40,14 @@ def tile_for(draft: Draft, product: Product, rows: UOp, columns: UOp) -> Tile:
     ):
         vectors //= 2
     most = min(max((draft.device.vector_registers - vectors - 2) // vectors, 1), 12)
-    return Tile(even(size_of(rows), most), native * vectors, native)
+    return Tile(rows_in_a_tile(size_of(rows), most), native * vectors, native)
+
+
+def rows_in_a_tile(size: int, most: int) -> int:
+    """Fewer rows load more for each product, which is worth it only to waste much less."""
+    fewer = range(most, max(most * 2 // 3, 1) - 1, -1)
+    best = min(fewer, key=lambda rows: math.ceil(size / rows) * rows * (1 + (most - rows) / 25))
+    return even(size, best)
 
 
 def even(size: int, most: int) -> int:

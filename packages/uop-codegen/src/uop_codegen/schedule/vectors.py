@@ -19,6 +19,9 @@ TRANSPOSE_TILE = 64
 SHORT = 27
 HEAVY_BODY = 200
 """A body of this weight has enough independent work in one vector."""
+LONG_CHAIN = 24
+LARGE_WORK = 1 << 25
+"""Enough to pay for compiling a body twice as long."""
 
 
 class Choice(NamedTuple):
@@ -68,6 +71,12 @@ def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
     weight = sum(work.weight for work in body)
     # Several vectors at once hide the latency of an accumulator, or of a long chain of operations.
     vectors = 1 if weight > HEAVY_BODY else most_vectors if accumulates and weight < 16 else 2
+    if (
+        vectors == 2
+        and weight >= LONG_CHAIN
+        and sum(w.trips * w.weight for w in body) >= LARGE_WORK
+    ):
+        vectors = most_vectors
     vectors = draft.decide("vectors at once", vectors, 1, 2, 4)
     lanes = _fit(draft.lanes_for(body), vectors, axis)
     if nest.is_reduction:
@@ -113,7 +122,8 @@ def unroll_short_reductions(draft: Draft) -> None:
         is_short = child.is_reduction and points <= SHORT and points * child.weight <= HEAVY_BODY
         is_plain = not child.children and all(r.arg.kind is AxisKind.FREE for r in child.ranges)
         is_exact = all(r.src[0].op is Ops.CONST for r in child.ranges)
-        is_across = any(r.arg.kind is AxisKind.VECTOR for r in child.scopes)
+        lanes = [r for r in child.scopes if r.arg.kind is AxisKind.VECTOR]
+        is_across = any(not draft.nests[r.arg.id].is_reduction for r in lanes)
         if is_short and is_plain and is_exact and is_across:
             for axis in ids(child.ranges):
                 draft.mark(axis, AxisKind.UNROLL)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from types import NoneType
 
 from uop import dtypes
 from uop.ir.args import Allocation, MatrixShape
@@ -181,8 +182,13 @@ _FORMS = {
     Ops.WHILE: Form(VOID, (_SCOPE, FLAG), _CARRIED, rules=(_loop,)),
     Ops.IF: Form(VOID, (FLAG, _SCOPE, _SCOPE), _CARRIED, rules=(_branch,)),
     Ops.AFTER: Form(_CARRIED, (_CARRIED,), _CONDITION, rules=(keeps_dtype,)),
-    Ops.LOAD: Form(VALUE, (VERSION, _POSITION, _GATE), rules=(_access,)),
-    Ops.STORE: Form(VERSION, (VERSION, _POSITION, VALUE, _GATE), rules=(keeps_dtype, _access)),
+    Ops.LOAD: Form(VALUE, (VERSION, _POSITION, _GATE), arg=(NoneType, int), rules=(_access,)),
+    Ops.STORE: Form(
+        VERSION,
+        (VERSION, _POSITION, VALUE, _GATE),
+        arg=(NoneType, int),
+        rules=(keeps_dtype, _access),
+    ),
     Ops.ATOMIC: Form(
         VOID, (VERSION, INDEX, ELEMENT), arg=(Ops,), rules=(_atomic, combines_elements)
     ),
