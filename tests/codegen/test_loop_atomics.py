@@ -160,3 +160,20 @@ def test_an_inner_serial_loop_sums_in_a_register_unless_math_is_strict(small_cut
         assert {sum(x.op is Ops.RANGE for x in store.scopes) for store in stores} == {depth}
     assert not lowered.check(*arguments)
     assert not Lowered(forces, *arguments).check(arguments[0] + 99, arguments[1], rtol=1e-5)
+
+
+def test_rows_that_are_scattered_are_added_as_vectors_and_lose_no_update():
+    @uop.kernel
+    def add_rows(totals, rows, values):
+        for i, j in uop.parallel(values.shape[0], values.shape[1]):
+            totals[rows[i], j] += values[i, j]
+
+    generator = np.random.default_rng(0)
+    rows = generator.integers(-7, 7, 20_000)
+    values = generator.integers(-3, 4, (20_000, 37)).astype(np.float32)
+    totals, expected = np.zeros((7, 37), np.float32), np.zeros((7, 37), np.float32)
+    np.add.at(expected, rows, values)
+    with uop.profile() as profile:
+        add_rows(totals, rows, values)
+    np.testing.assert_array_equal(totals, expected)
+    assert "fadd <" in profile.launches[0].source

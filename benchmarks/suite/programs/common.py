@@ -72,8 +72,10 @@ def long_chain(x, *, steps):
 
 
 def many_layers(x, weights, *, steps):
-    """A kernel or more for each step. No two have one shape, so none is compiled for another."""
+    """A kernel or more for each step. Its digits choose the ops, so that no two share one."""
     for step in range(steps):
         y = x @ weights[: x.shape[1], : 32 + step]
+        for digit in f"{step:07b}":
+            y = y + 0.01 if digit == "1" else y * 0.99
         x = y / (1 + abs(y).sum(1)[:, None] / y.shape[1])
     return x

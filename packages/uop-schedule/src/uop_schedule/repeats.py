@@ -20,7 +20,10 @@ from uop.runtime.schedule import KernelCall
 MAX_EXACT_OFFSETS = 3
 """The most kernels that differ only in offsets and scalars, which cost little as variables."""
 MAX_EXACT_SIZES = 12
-"""The most that differ in sizes. It is enough for the layers of a network to stay exact."""
+"""The most that differ in sizes."""
+MAX_EXACT_LARGE = 100
+"""The same where code for any size would be felt, as in the layers of a deep network."""
+LARGE_FLOPS = 1 << 22
 
 _SIZED = (Ops.RANGE, Ops.PARAM, Ops.ALLOC)
 
@@ -46,9 +49,11 @@ def share_kernels(calls: Sequence[KernelCall], kernels: Iterable[UOp]) -> tuple[
         template = capture.finish(kernel.src, ())
         variant = _Variant(kernel, tuple(capture.numbers), capture.variables)
         families.setdefault(template, []).append(variant)
+    large = {call.kernel for call in calls if call.flops.bounds.low >= LARGE_FLOPS}
     shared: dict[UOp, _Shared] = {}
     for template, variants in families.items():
-        for group in _groups(template, variants):
+        is_large = not large.isdisjoint(variant.kernel for variant in variants)
+        for group in _groups(template, variants, MAX_EXACT_LARGE if is_large else MAX_EXACT_SIZES):
             shared.update(_generalize(template, group))
     return tuple(
         call._replace(kernel=new.kernel, scalars=call.scalars + new.scalars)
@@ -63,7 +68,7 @@ def _users(template: Template) -> list[Ops]:
     return [op for op, *_, sources in template.entries for s in sources if isinstance(s, DType)]
 
 
-def _groups(template: Template, variants: list[_Variant]) -> list[list[_Variant]]:
+def _groups(template: Template, variants: list[_Variant], most: int) -> list[list[_Variant]]:
     if len(variants) <= MAX_EXACT_OFFSETS:
         return []
     layout = [
@@ -76,7 +81,7 @@ def _groups(template: Template, variants: list[_Variant]) -> list[list[_Variant]
     for variant in variants:
         key = tuple(variant.numbers[position] for position in layout)
         by_layout.setdefault(key, []).append(variant)
-    if len(by_layout) > MAX_EXACT_SIZES:
+    if len(by_layout) > most:
         return [variants]
     return [group for group in by_layout.values() if len(group) > MAX_EXACT_OFFSETS]
 

@@ -84,7 +84,7 @@ def choose_blocking(
     per_block = _equal_part(panels, max(min(fitting, wanted), 1))
     blocks = batches * math.ceil(panels / per_block)
     bands = math.ceil(tasks / blocks)
-    if bands > 1:  # Then let every core have equally many.
+    if blocks < 2 * tasks:  # Then let every core have equally many.
         bands += -bands % (draft.device.cores // math.gcd(blocks, draft.device.cores))
     return Blocking(terms if is_cut else None, per_block, bands, is_streamed and is_cut)
 

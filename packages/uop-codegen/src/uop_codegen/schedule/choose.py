@@ -93,7 +93,7 @@ def _shares_an_operand(nest: Nest, lanes: tuple[int, ...]) -> bool:
     child = nest.children[0]
     if child.children or last not in child.scopes or set(lanes).isdisjoint(ids(child.ranges)):
         return False
-    is_light = child.is_reduction and child.weight <= 8
+    is_light = child.is_reduction and child.weight <= 6 * len(child.binders) + 2
     return is_light and any(w.node.op is Ops.INDEX and last not in w.scopes for w in child.work)
 
 
