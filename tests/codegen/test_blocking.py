@@ -9,6 +9,7 @@ import pytest
 import uop
 import uop.nn.functional as F
 from uop_codegen.schedule import choose
+from uop_codegen.schedule.softmax import DivideLast
 
 
 @pytest.fixture
@@ -109,8 +110,10 @@ def test_attention(seed, decided_at_random):
 
 
 @pytest.mark.parametrize("subtracts_the_peak", [True, False])
-def test_only_weights_below_one_are_divided_last(subtracts_the_peak, exact_sizes):
+def test_only_weights_below_one_are_divided_last(subtracts_the_peak, exact_sizes, monkeypatch):
     """Powers near 1e35, times values near 1e10, overflow unless they are divided first."""
+    applied, apply = [], DivideLast.apply
+    monkeypatch.setattr(DivideLast, "apply", lambda *given: applied.append(1) or apply(*given))
     q, k = np.full((32, 8), 10, np.float32), 1 + whole_numbers(80, 8) / 100
     v = whole_numbers(80, 16) * 1e10
     scores = uop.asarray(q) @ uop.asarray(k).mT
@@ -120,6 +123,7 @@ def test_only_weights_below_one_are_divided_last(subtracts_the_peak, exact_sizes
     exact = np.exp(q.astype(np.float64) @ k.T)
     np.testing.assert_allclose(result, exact / exact.sum(-1, keepdims=True) @ v, atol=1e6)
     assert len(profile.launches) == 1
+    assert bool(applied) is subtracts_the_peak
 
 
 @pytest.mark.parametrize("seed", seeds(4, 40))

@@ -22,6 +22,7 @@ ON_EITHER = [
 ON_TWO = [
     "ranks_share_the_disk_cache",
     "ranks_divide_the_cores",
+    "an_empty_part_may_start_where_its_source_does",
     "a_sharded_draw_is_the_plain_one",
     "unseeded_draws_are_the_same_on_every_rank",
     "collectives_are_mpis_own_on_any_device",

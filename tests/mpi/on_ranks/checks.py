@@ -24,12 +24,14 @@ from mpi4py import MPI
 import uop
 from support import split_examples
 from uop import nn
+from uop.ir import Ops
 from uop.plugins.registry import get_device
 from uop_conformance.random_placements import check_sharded
 from uop_llvm import host
 from uop_llvm.pool import the_pool
 from uop_llvm.queue import CpuQueue
 from uop_mpi import transport
+from uop_mpi.plugin import uop_transports
 from uop_tensor.files import safetensors, split
 
 FOLDER = Path(sys.argv[1])
@@ -247,6 +249,16 @@ def a_full_disk_fails_a_save_on_every_rank_and_keeps_the_old_file():
 def random_programs_agree_with_one_device():
     for seed in range(*map(int, os.environ["SEEDS"].split())):
         check_sharded(seed, DEVICES)
+
+
+def an_empty_part_may_start_where_its_source_does():
+    device, rows = get_device("cpu"), np.ones(4, np.float32)
+    source, counts = device.allocate(rows.nbytes), [4] + [0] * (SIZE - 1)
+    device.queue.write(source, rows.view(np.uint8))
+    target = source.view(0, 0) if RANK else device.allocate(rows.nbytes)
+    carrier = uop_transports()["mpi"](tuple(DEVICES))
+    carrier.reduce_scatter(Ops.ADD, uop.float32, counts, {RANK: source}, {RANK: target}).wait()
+    assert target.host_array().view(np.float32).tolist() == [SIZE] * counts[RANK]
 
 
 def heat_spreads_as_on_one_device():

@@ -37,6 +37,11 @@ _SUMMED_AS = {
 }
 
 
+def _in_place(memory: Memory) -> Bytes | None:
+    """An empty part may start where another does, and MPI refuses two buffers at one address."""
+    return memory.host_array() if memory.nbytes else None
+
+
 class _Collective(Event):
     """Requests, the arrays that they use, and what is left to do once they are complete."""
 
@@ -48,7 +53,7 @@ class _Collective(Event):
         self._queue.record().wait()
 
     def reading(self, memory: Memory) -> Bytes:
-        array = memory.host_array()
+        array = _in_place(memory)
         if array is None:
             array = np.empty(memory.nbytes, np.uint8)
             if memory.nbytes:
@@ -57,7 +62,7 @@ class _Collective(Event):
         return array
 
     def writing(self, memory: Memory) -> Bytes:
-        array = memory.host_array()
+        array = _in_place(memory)
         if array is None:
             array = np.empty(memory.nbytes, np.uint8)
             if memory.nbytes:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from uop.ir import Math, Ops, UOp, transform
+from uop.ir import Math, Ops, UOp, substitute, transform
+from uop.ir.loops import TRUE
 from uop_codegen.schedule.products import Product
 from uop_codegen.schedule.steps import find_range
 
@@ -24,8 +25,9 @@ class DivideLast(NamedTuple):
         def visit(node: UOp, _: tuple[UOp, ...]) -> UOp | None:
             if anchor not in node.closes:
                 return None
-            term, quotient = node.src[0], Product.of(node, self.factor).wide
-            term = term.replace(src=[x.src[0] if x is quotient else x for x in term.src])
+            term, factor = node.src[0], Product.of(node, self.factor).wide
+            quotient = _unstaged(factor)
+            term = term.replace(src=[quotient.src[0] if x is factor else x for x in term.src])
             return quotient.replace(src=(node.replace(src=(term, *node.closes)), quotient.src[1]))
 
         return transform(kernel, visit)
@@ -33,17 +35,26 @@ class DivideLast(NamedTuple):
 
 def is_weighed_by_a_softmax(product: Product) -> bool:
     """Whether the wide factor is `p / sum(p)`, where `p = exp(s - max(s))` and both are staged."""
-    weight = product.wide
+    weight = _unstaged(product.wide)
     if not product.is_sum_of_products or weight.op is not Ops.DIV or weight.arg is Math.STRICT:
         return False
     power, total = weight.src
     if not _reduces_the_same(total, Ops.ADD, power, product.reduction.closes):
         return False
-    filled = power.src[0].src[2]
+    filled = _unstaged(power)
     if filled.op is not Ops.EXP or filled.src[0].op is not Ops.SUB:
         return False
     score, peak = filled.src[0].src
-    return _reduces_the_same(peak, Ops.MAX, score, power.src[0].closes)
+    return _reduces_the_same(peak, Ops.MAX, score, product.reduction.closes)
+
+
+def _unstaged(value: UOp) -> UOp:
+    """What a read of a stage over one range gives, computed in place."""
+    if value.op is not Ops.INDEX or value.src[0].op is not Ops.STAGE or value.src[2] is not TRUE:
+        return value
+    stage, position = value.src[:2]
+    is_plain = stage.arg is None and stage.src[0].op is Ops.ALLOC and stage.closes == stage.src[1:2]
+    return substitute(stage.src[2], {stage.src[1]: position}) if is_plain else value
 
 
 def _reduces_the_same(reduction: UOp, op: Ops, read: UOp, along: tuple[UOp, ...]) -> bool:
