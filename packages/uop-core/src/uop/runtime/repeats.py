@@ -26,7 +26,7 @@ from uop.runtime.scalars import canonical_values
 from uop.runtime.storage import Storage
 from uop.settings import Options
 
-SPARE_BYTES = 128 << 10
+SPARE_BYTES = 1 << 20
 """A run that allocates no more than this keeps its memory for a later one."""
 _SPARES = 2
 """A caller still holds the last result while it asks for the next."""
