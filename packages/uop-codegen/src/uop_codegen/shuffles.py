@@ -16,6 +16,7 @@ from uop.ir import Ops, UOp, simplify, transform
 from uop.ir.algebra import linear_form
 from uop.ir.loops import load, store
 from uop.ir.node import users_of
+from uop_codegen.grain import power_of_two
 from uop_codegen.lanes.values import fits_int32
 
 if TYPE_CHECKING:
@@ -169,7 +170,7 @@ def _store(version: UOp, pattern: _Pattern, values: dict[int, UOp]) -> UOp:
 
 
 def _width(count: int, version: UOp) -> int:
-    return min(run_length(version.dtype.itemsize), 1 << count.bit_length() - 1)
+    return min(run_length(version.dtype.itemsize), power_of_two(count))
 
 
 def _runs(offsets: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -21,9 +21,11 @@ MIN_TRIPS = 8
 
 
 def skip_discarded_loops(graph: UOp, context: PassContext) -> UOp:
+    if context.device.grid is not None:
+        return graph
     nodes = graph.toposort()
     loops = [node for node in nodes if node.op is Ops.FOR and _is_long_and_pure(node)]
-    if context.device.grid is not None or not loops:
+    if not loops:
         return graph
     users = users_of(nodes)
     tests = {loop: test for loop in loops if (test := _when_needed(loop, users)) is not None}

@@ -7,6 +7,7 @@ left to right, and the running results wait in the nearest cache.
 from __future__ import annotations
 
 from uop.ir import AxisKind, Ops
+from uop_codegen.grain import power_of_two
 from uop_codegen.schedule.draft import Draft
 from uop_codegen.schedule.nests import Nest, size_of, stride
 
@@ -42,7 +43,7 @@ def sweep_rows(draft: Draft, nest: Nest, lanes: tuple[int, ...]) -> list[int]:
     if low < 1 or not 2 * streams < high <= MAX_ROWS or not walks_down_columns(draft, nest, child):
         return list(lanes)
     width = draft.cache_bytes(0) // 2 // sum(node.dtype.itemsize for node in child.binders)
-    _, inner = draft.split(column.arg.id, 1 << width.bit_length() - 1)
+    _, inner = draft.split(column.arg.id, power_of_two(width))
     axis = child.ranges[0].arg.id
     row = draft.block(axis, streams)
     (running,) = draft.accumulate(axis, [inner])

@@ -106,7 +106,7 @@ def _writing(nest: Nest, product: Product, rows: UOp, columns: UOp) -> float:
 def _tile_matmul(draft: Draft, nest: Nest, products: list[Product]) -> list[int]:
     forms = [form for product in products[:2] for form in _forms(draft, nest, product)]
     forms = sorted(dict.fromkeys(forms), key=lambda form: form.cost)
-    form = forms[min(draft.decide("form", *range(min(len(forms), 3))), len(forms) - 1)]
+    form = forms[draft.decide("form", *range(min(len(forms), 3)))]
     alike = [p for p in products if form.columns in p.columns and form.rows in p.rows]
     if form.is_dots:
         _tile_dots(draft, nest, form, alike)

@@ -21,7 +21,7 @@ from uop_codegen.schedule.blocking import (
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of, stride
 from uop_codegen.schedule.parallel import parallelize
-from uop_codegen.schedule.products import Product, is_contiguous, reads_of
+from uop_codegen.schedule.products import Product, is_contiguous
 from uop_codegen.schedule.tiles import Form, Tile, outer_ranges, tile_for, unroll_sums
 from uop_codegen.schedule.transposes import transpose_tiles
 
@@ -142,7 +142,7 @@ def _pack_wide(draft: Draft, product: Product, inner: _Inner, tile: Tile) -> Non
     if is_contiguous(nest.binders[0].src[2], nest.ranges[-1]):
         panels = len(inner.panel)
         draft.reorder([*outer[panels:], *outer[:panels], lane])
-    elif reads_of(nest.binders[0].src[2]):
+    else:
         transpose_tiles(draft, lane, outer)
     draft.mark(lane, AxisKind.VECTOR)
     if not nest.outer:

@@ -6,6 +6,7 @@ Lanes run across rows, so that every nest is vectorised at once and no reduction
 from __future__ import annotations
 
 from uop.ir import AxisKind, Ops, UOp
+from uop_codegen.grain import power_of_two
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of
 from uop_codegen.schedule.products import Product, products_in
@@ -66,7 +67,7 @@ def _block_terms(draft: Draft, product: Product, unrolled: UOp, lanes: int) -> t
     """
     summed, *others = product.reduction.closes
     term_bytes = (size_of(unrolled) + lanes) * product.reduction.dtype.itemsize
-    terms = 1 << max(draft.cache_bytes(0) * 3 // 4 // term_bytes, 1).bit_length() - 1
+    terms = power_of_two(draft.cache_bytes(0) * 3 // 4 // term_bytes)
     if terms < MIN_TERMS:
         return unrolled.arg.id, product
     terms = draft.decide("terms in a block", terms, terms // 2, 2 * terms)
