@@ -114,7 +114,7 @@ def test_only_muladd_is_fused_and_only_where_it_is_native(target):
 
 @pytest.mark.parametrize("dtype", dtypes.TENSOR_DTYPES, ids=str)
 def test_constants_and_scalar_arguments_keep_their_bits(dtype):
-    values = edges(dtypes.float32 if dtype.is_half else dtype)
+    values = edges(dtypes.widened(dtype))
     with np.errstate(over="ignore"):
         values = values.astype(dtype.numpy)
     constants, arguments = np.zeros(2 * values.size, dtype.numpy), np.zeros_like(values)

@@ -124,8 +124,7 @@ def test_only_muladd_is_fused():
 def test_constants_and_scalar_arguments_keep_their_bits():
     with np.errstate(over="ignore"):
         values = [
-            edges(dtypes.float32 if dtype.is_half else dtype).astype(dtype.numpy)
-            for dtype in dtypes.TENSOR_DTYPES
+            edges(dtypes.widened(dtype)).astype(dtype.numpy) for dtype in dtypes.TENSOR_DTYPES
         ]
     outputs = [np.zeros(x.size + 1, x.dtype) for x in values]
     results = []

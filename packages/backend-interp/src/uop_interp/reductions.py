@@ -34,7 +34,7 @@ class Accumulator:
         if dtype.is_float and op is Ops.ADD:
             self._wide = dtypes.float64
         else:
-            self._wide = dtypes.float32 if dtype.is_half else dtype
+            self._wide = dtypes.widened(dtype)
         start = identity_of(op, dtype) if start is None else start
         self._total = self._identity = constant(start, self._wide)
 

@@ -15,7 +15,7 @@ from uop.dtypes import DType
 from uop.errors import DTypeError
 from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs import arithmetic
-from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype, widened
+from uop_tensor.graphs.promotion import WEAK_TYPES, common_dtype
 from uop_tensor.shapes import integer
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
 
@@ -146,7 +146,7 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
     x, decimals = as_tensor(x), integer(decimals, "the decimals of round")
     if decimals == 0 or (decimals > 0 and not x.dtype.is_float):
         return x._map(partial(arithmetic.unary, Ops.ROUND))
-    wide = x.astype(widened(x.dtype) if x.dtype.is_float else dtypes.float64, copy=False)
+    wide = x.astype(dtypes.widened(x.dtype) if x.dtype.is_float else dtypes.float64, copy=False)
     scale = 10.0 ** builtins.abs(decimals)
     rounded = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
     return rounded.astype(x.dtype, copy=False)

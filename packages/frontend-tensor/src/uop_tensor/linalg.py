@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from uop.dtypes import widened
 from uop.errors import ShapeError, UnsupportedError
 from uop_tensor.creation import eye
 from uop_tensor.elementwise import sqrt, where
-from uop_tensor.graphs.promotion import floating, widened
+from uop_tensor.graphs.promotion import floating
 from uop_tensor.manipulation import broadcast_to, matrix_transpose, moveaxis, on_one_device, stack
 from uop_tensor.products import matmul, tensordot, vecdot
 from uop_tensor.shapes import Axes, integer, parse_axes, parse_axis

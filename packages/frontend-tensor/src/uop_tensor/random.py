@@ -24,7 +24,7 @@ from uop.runtime.storage import Storage
 from uop_tensor import shapes
 from uop_tensor.cells import StoredCell, new_cell, realize_aside
 from uop_tensor.elementwise import cos, log, sqrt
-from uop_tensor.graphs.promotion import convert, widened
+from uop_tensor.graphs.promotion import convert
 from uop_tensor.shapes import ShapeLike
 from uop_tensor.sharding import mesh_over
 from uop_tensor.tensor import Tensor, compute, device_named, from_cell
@@ -157,7 +157,7 @@ def uniform(
 ) -> Tensor:
     """Floats in `[low, high)`. With limits other than 0 and 1, rounding may give `high`."""
     result = _float_dtype(dtype, "uniform")
-    unit = _fraction(_bits(shape, device, "uniform"), _DIGITS[result], widened(result))
+    unit = _fraction(_bits(shape, device, "uniform"), _DIGITS[result], dtypes.widened(result))
     return (unit * (high - low) + low).astype(result)
 
 
@@ -173,7 +173,7 @@ def normal(
     result = _float_dtype(dtype, "normal")
     if std < 0:
         raise ValueError(f"normal needs a std of at least 0, not {std}")
-    wide = widened(result)
+    wide = dtypes.widened(result)
     first = _bits(shape, device, "normal")
     second = _bits(shape, device, "normal") if wide is dtypes.float64 else first << 32
     radius = sqrt(-2 * log(1 - _fraction(first, _DIGITS[wide], wide)))

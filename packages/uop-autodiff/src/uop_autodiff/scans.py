@@ -36,7 +36,7 @@ def of_extreme(node: UOp, d: UOp) -> UOp:
 def of_product(node: UOp, d: UOp) -> UOp:
     """Nothing is divided, so it is right at zeros, and so are its own derivatives."""
     x, (axis,) = node.src[0], node.arg.axes
-    wide = dtypes.float32 if x.dtype.is_half else x.dtype
+    wide = dtypes.widened(x.dtype)
     sizes = tensors.product(x.shape[:axis]), x.shape[axis], tensors.product(x.shape[axis + 1 :])
     operands = x.cast(wide), d.cast(wide), tensors.full(0, wide, x.shape)
     (later,) = tensors.call(_recurrence(wide), operands, [*map(as_node, sizes)], writes=[2])

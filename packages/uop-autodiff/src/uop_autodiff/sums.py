@@ -9,7 +9,7 @@ from uop.ir import Ops, UOp, tensors
 
 
 def summed(x: UOp, axes: Iterable[int]) -> UOp:
-    wide = dtypes.float32 if x.dtype.is_half else x.dtype
+    wide = dtypes.widened(x.dtype)
     return tensors.reduce(x.cast(wide), Ops.ADD, axes).cast(x.dtype)
 
 

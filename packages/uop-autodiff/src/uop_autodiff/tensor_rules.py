@@ -77,7 +77,7 @@ def _window(node: UOp, slot: int, d: UOp) -> UOp | None:
         return (*x.shape[:axis], *dims, *x.shape[axis + 1 :])
 
     width, parts = stride if dilation == 1 else 1, []
-    d = d.cast(dtypes.float32 if d.dtype.is_half else d.dtype)
+    d = d.cast(dtypes.widened(d.dtype))
     for first in range(0, taps, width):
         used = min(width, taps - first)
         group = tensors.shrink(d, at(0, first), sized(count, used))

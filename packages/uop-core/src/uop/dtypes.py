@@ -183,6 +183,11 @@ def stored(dtype: DType) -> DType:
     return int64 if dtype is index else dtype
 
 
+def widened(dtype: DType) -> DType:
+    """The type in which values of this one are computed and accumulated: float32 for halves."""
+    return float32 if dtype.is_half else dtype
+
+
 def _in_numpy(spec: Any) -> np.dtype[Any] | None:
     try:
         return None if spec is None else np.dtype(spec).newbyteorder("=")

@@ -60,7 +60,7 @@ def on_floats(builder: Builder, formula: Formula, name: str, *operands: Value) -
         with contextlib.suppress(AttributeError, ArithmeticError, ValueError):
             return getattr(math, name)(*operands)
     kind = builder.scalars.floating(*operands)
-    wide = dtypes.float32 if kind.dtype.is_half else kind.dtype
+    wide = dtypes.widened(kind.dtype)
     result = formula(*(builder.scalars.node(x, kind.dtype).cast(wide) for x in operands))
     return number(result if result.dtype.is_bool else result.cast(kind.dtype), kind.weak)
 

@@ -35,7 +35,7 @@ def _square(builder: Builder, a: Value, name: str, largest: int) -> tuple[Matrix
             "Write a loop for a larger one.",
         )
     dtype = builder.scalars.floating(*matrix.items).dtype
-    wide = dtypes.float32 if dtype.is_half else dtype
+    wide = dtypes.widened(dtype)
     return [[builder.scalars.node(x, wide) for x in row] for row in matrices.rows_of(matrix)], dtype
 
 

@@ -25,7 +25,7 @@ def _floats(builder: Builder, *values: Value) -> tuple[ScalarType, list[UOp]]:
 
 
 def _widened(x: UOp) -> UOp:
-    return x.cast(dtypes.float32) if x.dtype.is_half else x
+    return x.cast(dtypes.widened(x.dtype))
 
 
 def _bits(x: UOp) -> UOp:

@@ -253,7 +253,7 @@ class Loops(Statements):
         terms = []
         for item in arrays.elements_of(self.builder, part).items:
             dtype = self.scalars.type_of(item).dtype
-            node = self.scalars.node(item, dtypes.float32 if dtype.is_half else dtype)
+            node = self.scalars.node(item, dtypes.widened(dtype))
             terms.append((ON_BOOLEANS[op] if dtype.is_bool else op, node))
         return terms
 

@@ -139,7 +139,7 @@ class Scalars:
         if op is Ops.POW:
             result = formulas.power(x, y) if kind.dtype.is_float else self._integer_power(x, y)
         elif kind.dtype.is_float and op in (Ops.FLOORDIV, Ops.MOD):
-            wide = dtypes.float32 if kind.dtype.is_half else kind.dtype
+            wide = dtypes.widened(kind.dtype)
             result = formulas.DIVISIONS[op](x.cast(wide), y.cast(wide)).cast(kind.dtype)
         else:
             result = combine(ON_BOOLEANS[op] if kind.dtype.is_bool else op, x, y)

@@ -10,7 +10,7 @@ from uop.errors import DTypeError
 from uop.ir import Fault, Group, Math, Ops, UOp, formulas, tensors
 from uop.runtime.origins import user_origin
 from uop.settings import current_options
-from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits, floating, widened
+from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits, floating
 from uop_tensor.shapes import broadcast
 from uop_tensor.tracing.symbols import Symbol
 
@@ -113,7 +113,7 @@ def on_floats(formula: Callable[..., UOp], name: str, *given: Operand, widen: bo
     """A function of floats. Unless it works on their bits, halves are computed in float32."""
     dtype = floating(common_dtype(given))
     operands = broadcast([convert(x, dtype) for x in given], name)
-    operands = [x.cast(widened(dtype)) for x in operands] if widen else operands
+    operands = [x.cast(dtypes.widened(dtype)) for x in operands] if widen else operands
     result = _in_math_mode(formula(*operands), *operands)
     return result.cast(dtype) if result.dtype.is_float else result
 

@@ -6,7 +6,7 @@ from uop import dtypes
 from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop_tensor.graphs.arithmetic import binary
-from uop_tensor.graphs.promotion import Operand, widened
+from uop_tensor.graphs.promotion import Operand
 from uop_tensor.graphs.reductions import reduce
 from uop_tensor.shapes import broadcast_shape, common_size, shown, stretch
 
@@ -35,7 +35,7 @@ def matmul(a: Operand, b: Operand) -> UOp:
     # A vector has no axis of rows or columns, and nor has the result then.
     rows, columns = a.shape[-2:-1], b.shape[-1:] if rank > 1 else ()
     dtype = dtypes.promote(a.dtype, b.dtype)
-    a, b = a.cast(dtype).cast(widened(dtype)), b.cast(dtype).cast(widened(dtype))
+    a, b = a.cast(dtype).cast(dtypes.widened(dtype)), b.cast(dtype).cast(dtypes.widened(dtype))
     if columns:
         b = tensors.permute(b, (*range(rank - 2), rank - 1, rank - 2))
     a = tensors.reshape(a, (*a.shape[:-1], *(1,) * len(columns), depth))

@@ -13,10 +13,11 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from uop.dtypes import widened
 from uop.errors import ShapeError
 from uop.ir import Dim, Ops, UOp, tensors
 from uop_tensor.graphs.arithmetic import binary
-from uop_tensor.graphs.promotion import common_dtype, widened
+from uop_tensor.graphs.promotion import common_dtype
 from uop_tensor.graphs.reductions import reduce
 from uop_tensor.shapes import along, common_size, number, shown, stretch
 

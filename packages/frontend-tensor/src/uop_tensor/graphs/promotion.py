@@ -41,11 +41,6 @@ def floating(dtype: DType) -> DType:
     return dtype if dtype.is_float else dtypes.float32
 
 
-def widened(dtype: DType) -> DType:
-    """What a long computation on this dtype is carried out in."""
-    return dtypes.float32 if dtype.is_half else dtype
-
-
 def fits(number: Scalar, dtype: DType) -> bool:
     """Whether converting the number to this dtype would not wrap."""
     return not dtype.is_integer or dtype.min - 1 < number < dtype.max + 1

@@ -8,7 +8,7 @@ from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop.ir.node import as_node
 from uop_tensor.graphs.arithmetic import binary, build
-from uop_tensor.graphs.promotion import convert, floating, widened
+from uop_tensor.graphs.promotion import convert, floating
 from uop_tensor.shapes import (
     Axes,
     coordinates,
@@ -24,7 +24,7 @@ _ON_BOOLEANS = {Ops.ADD: Ops.OR, Ops.MAX: Ops.OR, Ops.MUL: Ops.AND, Ops.MIN: Ops
 
 def reduce(x: UOp, op: Ops, axes: tuple[int, ...], *, keepdims: bool = False) -> UOp:
     op = _ON_BOOLEANS[op] if x.dtype.is_bool else op
-    result = tensors.reduce(x.cast(widened(x.dtype)), op, axes).cast(x.dtype)
+    result = tensors.reduce(x.cast(dtypes.widened(x.dtype)), op, axes).cast(x.dtype)
     if not keepdims:
         return result
     return tensors.reshape(result, [1 if i in axes else size for i, size in enumerate(x.shape)])
@@ -85,7 +85,7 @@ def _average(x: UOp, axes: tuple[int, ...], keepdims: bool, correction: float = 
 
 def mean(x: UOp, axis: Axes, dtype: object, keepdims: bool) -> UOp:
     result = floating(x.dtype) if dtype is None else dtypes.as_dtype(dtype)
-    wide = x.cast(widened(result) if result.is_float else dtypes.float64)
+    wide = x.cast(dtypes.widened(result) if result.is_float else dtypes.float64)
     return _average(wide, parse_axes(axis, x.shape, "mean"), keepdims).cast(result)
 
 
@@ -93,7 +93,7 @@ def spread(x: UOp, axis: Axes, correction: float, keepdims: bool, root: bool) ->
     """The variance or its root, in two passes, so that a large mean cancels nothing."""
     axes = parse_axes(axis, x.shape, "std" if root else "var")
     dtype = floating(x.dtype)
-    x = x.cast(widened(dtype))
+    x = x.cast(dtypes.widened(dtype))
     deviation = binary(Ops.SUB, x, _average(x, axes, True))
     variance = _average(build(Ops.MUL, deviation, deviation), axes, keepdims, correction)
     return (build(Ops.SQRT, variance) if root else variance).cast(dtype)
@@ -105,4 +105,4 @@ def running(x: UOp, op: Ops, axis: int | None, dtype: object) -> UOp:
     result = _total_dtype(x.dtype, dtype)
     line = parse_axis(axis or 0, x.shape, "cumsum" if op is Ops.ADD else "cumprod")
     op = _ON_BOOLEANS[op] if result.is_bool else op
-    return tensors.scan(x.cast(result).cast(widened(result)), op, line).cast(result)
+    return tensors.scan(x.cast(result).cast(dtypes.widened(result)), op, line).cast(result)

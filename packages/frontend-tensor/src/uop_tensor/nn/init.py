@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Literal, TypeVar
 
+from uop.dtypes import widened
 from uop.errors import ShapeError
 from uop_tensor import random
 from uop_tensor.creation import eye
 from uop_tensor.elementwise import clip, log, minimum, sqrt, where
 from uop_tensor.gradients.transforms import no_grad
-from uop_tensor.graphs.promotion import widened
 from uop_tensor.nn.functional.arguments import require_choice
 from uop_tensor.tensor import Tensor
 

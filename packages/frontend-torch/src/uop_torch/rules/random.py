@@ -15,7 +15,6 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs.arithmetic import unary
-from uop_tensor.graphs.promotion import widened
 from uop_torch.rules.reductions import sort
 from uop_torch.rules.table import Call, Operand, rule, sizes, together, wide
 
@@ -37,7 +36,7 @@ def _fraction(bits: UOp, dtype: DType) -> UOp:
     """In `[0, 1)`, even once it is rounded to `dtype`."""
     digits = _DIGITS[dtype]
     whole = (bits >> 64 - digits).cast(dtypes.int32 if digits < 32 else dtypes.int64)
-    return whole.cast(widened(dtype)) * math.ldexp(1, -digits)
+    return whole.cast(dtypes.widened(dtype)) * math.ldexp(1, -digits)
 
 
 @rule("rand")

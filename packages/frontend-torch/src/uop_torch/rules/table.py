@@ -15,12 +15,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 from torch.fx import Graph, Node
 
-from uop.dtypes import DType, Scalar
+from uop.dtypes import DType, Scalar, widened
 from uop.ir import Fault, Ops, UOp, tensors
 from uop.ir.args import Origin
 from uop.runtime.driver import placeholder
 from uop_autodiff import vjp
-from uop_tensor.graphs.promotion import widened
 from uop_tensor.shapes import broadcast
 from uop_torch.sharing import DTYPES
 

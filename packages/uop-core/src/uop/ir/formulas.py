@@ -87,7 +87,7 @@ def power(x: UOp, y: UOp) -> UOp:
     """Exponents whose short form stays within the error of `POW` get that form."""
     if y.op is not Ops.CONST or y.arg not in (0, 1, 2, 3, 4, -1, 0.5, -0.5):
         return x**y
-    base = x.cast(dtypes.float32) if x.dtype.is_half else x
+    base = x.cast(dtypes.widened(x.dtype))
     if abs(y.arg) == 0.5:
         # Unlike sqrt, pow gives 0.0 for -0.0, and infinity for -infinity.
         result = base.eq(-math.inf).where(math.inf, sqrt(base + 0.0))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from uop.dtypes import widened
 from uop.errors import ShapeError
 from uop.ir import UOp
 from uop_tensor.elementwise import result_type
 from uop_tensor.gradients.custom import custom_vjp
 from uop_tensor.graphs import convolution
 from uop_tensor.graphs.convolution import Geometry
-from uop_tensor.graphs.promotion import widened
 from uop_tensor.graphs.windows import Slide
 from uop_tensor.nn.functional.precision import rounded
 from uop_tensor.nn.functional.sliding import Sizes, batched, counted, fixed, per_axis

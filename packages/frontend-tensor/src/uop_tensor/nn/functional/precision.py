@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from uop.dtypes import widened
 from uop_tensor.elementwise import result_type
-from uop_tensor.graphs.promotion import floating, widened
+from uop_tensor.graphs.promotion import floating
 from uop_tensor.tensor import Tensor
 
 
