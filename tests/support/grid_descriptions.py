@@ -26,6 +26,7 @@ LARGE = {
     "vector_bytes": 16,
     "local_memory": 48 << 10,
 }
+UNLIKE_A_CPU = {"shuffles": False, "prefetches": False, "repeats_writes": False}
 
 
 class Recorder:
@@ -76,7 +77,7 @@ def on_grid(name, changes):
     """Makes `name` the default device, with its description changed. Gives a `Recorder`."""
     device = get_device(name)
     own = device.describe(uop.current_options())
-    described = dataclasses.replace(own, accepts=Stage.LOOPS, **changes)
+    described = dataclasses.replace(own, accepts=Stage.LOOPS, **UNLIKE_A_CPU | changes)
     # A new target each time keeps the caches from hiding kernels from the recorder.
     described = dataclasses.replace(described, target=f"{own.target} {loops.fresh_id()}")
     with (

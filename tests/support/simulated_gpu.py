@@ -14,6 +14,7 @@ import numpy as np
 
 import uop
 from support.fast_loops import shrink_the_cuts
+from support.grid_descriptions import UNLIKE_A_CPU
 from uop import dtypes
 from uop.errors import DeviceError
 from uop.ir import AxisKind, Group, Ops, Stage, verify
@@ -111,9 +112,8 @@ class SimulatedGpu(GridDevice):
         if index >= len(GRIDS):
             raise DeviceError(f"there is no simulated:{index}")
         self.name = f"simulated:{index}" if index else "simulated"
-        self.description = replace(
-            DESCRIPTION, target=self.name, accepts=Stage.LOOPS, local_memory=64, grid=GRIDS[index]
-        )
+        changes = {"accepts": Stage.LOOPS, "local_memory": 64, "grid": GRIDS[index]}
+        self.description = replace(DESCRIPTION, target=self.name, **UNLIKE_A_CPU, **changes)
         self.queue = LateQueue(self)
         self.pool = Pool(
             self.name, lambda n: np.full(n, 0x7F, np.uint8), self.queue.finish, CAPACITY

@@ -31,6 +31,8 @@ DESCRIPTION = Description(
     native=frozenset(itertools.product(Group.ELEMENTWISE, (*dtypes.TENSOR_DTYPES, dtypes.index))),
     local_memory=256 << 10,
     phases=True,
+    shuffles=True,
+    repeats_writes=True,
 )
 
 

@@ -72,6 +72,9 @@ class Target:
             local_memory=caches[1],
             max_buffers=1024,
             phases=True,
+            shuffles=True,
+            prefetches=True,
+            repeats_writes=True,
         )
 
     def _native_ops(self) -> frozenset[tuple[Ops, DType]]:

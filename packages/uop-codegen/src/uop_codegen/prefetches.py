@@ -36,7 +36,7 @@ class _Jump(NamedTuple):
 
 def prefetch(graph: UOp, context: PassContext) -> UOp:
     device = context.device
-    if device.grid is not None or len(device.caches) < 2:
+    if not device.prefetches:
         return graph
     nodes = graph.toposort()
     memories, room = memories_of(nodes), device.caches[1] // 4

@@ -49,7 +49,7 @@ def run_length(itemsize: int) -> int:
 
 
 def shuffle_strides(graph: UOp, context: PassContext) -> UOp:
-    if context.device.grid is not None:
+    if not context.device.shuffles:
         return graph
     nodes = graph.toposort()
     strided = {node: found for node in nodes if (found := _pattern_of(node)) is not None}

@@ -21,6 +21,7 @@ MIN_TRIPS = 8
 
 
 def skip_discarded_loops(graph: UOp, context: PassContext) -> UOp:
+    # Only some threads of a group might skip a loop, in which all have to meet.
     if context.device.grid is not None:
         return graph
     nodes = graph.toposort()

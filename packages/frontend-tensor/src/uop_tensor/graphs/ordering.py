@@ -42,7 +42,7 @@ def machine_of(device: str) -> Machine:
     described = get_device(device).describe(current_options())
     is_gpu = described.grid is not None and described.grid.lockstep
     chunk = _CHUNK_OF_A_GPU_THREAD if is_gpu else _CHUNK_OF_A_CORE
-    return Machine(chunk, 0 if described.grid else described.vector_bytes)
+    return Machine(chunk, described.vector_bytes if described.shuffles else 0)
 
 
 def _keys(x: UOp, *, descending: bool) -> UOp:

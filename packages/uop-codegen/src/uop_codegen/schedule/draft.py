@@ -68,7 +68,7 @@ class Draft:
         whole = find_range(self.kernel, axis)
         if divides(factor, whole):
             return True
-        return self.device.grid is None and may_overlap(self.kernel, whole, factor)
+        return self.device.repeats_writes and may_overlap(self.kernel, whole, factor)
 
     def reorder(self, axes: Sequence[int]) -> None:
         current = [r.arg.id for r in self.nests[axes[0]].ranges if r.arg.id in axes]

@@ -26,7 +26,7 @@ def is_strided(work: Work, axis: UOp) -> bool:
 def strided_cost(draft: Draft, work: Work, axis: UOp, lanes: float) -> float:
     """The cost of one lane of an access that `is_strided`."""
     step, siblings = stride(work.node, axis) or 0, draft.nests[axis.arg.id].ranges
-    if draft.device.grid is None and step > 0 and axis not in _gate_scopes(work.node):
+    if draft.device.shuffles and step > 0 and axis not in _gate_scopes(work.node):
         if step <= DENSE_STRIDE and work.node.op is Ops.INDEX:
             return 1.5 * step / lanes
         if neighbours(work.node, siblings):
@@ -61,7 +61,7 @@ def unroll_runs(
         return [], []
     chain = neighbours(access, ranges)
     first, run = chain[0].arg.id, run_length(access.dtype.itemsize)
-    if draft.device.grid is not None or stride(access, lane) is None:
+    if not draft.device.shuffles or stride(access, lane) is None:
         return [first], []
     if all(r.src[0].op is Ops.CONST and size_of(r) < 2 * run for r in chain):
         return [], ids(reversed(chain))

@@ -59,6 +59,12 @@ class Description:
     """One kernel may hold several parallel loops, each seeing what the earlier ones wrote."""
     grid: Grid | None = None
     """Given if the device runs `GROUP` and `THREAD` loops. `local_memory` is then a group's."""
+    shuffles: bool = False
+    """Moving lanes between vectors costs less than gathering or scattering them."""
+    prefetches: bool = False
+    """An access can also ask for memory that is needed later. `caches` has two levels or more."""
+    repeats_writes: bool = False
+    """Two iterations of a parallel loop may write one element, if they write the same value."""
 
     def supports(self, op: Ops, dtype: DType) -> bool:
         return (op, dtype.scalar) in self.native
