@@ -10,8 +10,9 @@ import zlib
 import pytest
 
 import uop
-from uop.runtime import faults, programs
-from uop.runtime.memory_cache import MemoryCache
+from uop.runtime.caches.memory_cache import MemoryCache
+from uop.runtime.lookup import programs
+from uop.runtime.running import faults
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -10,7 +10,7 @@ import pytest
 import uop
 from support.loop_cases import context
 from uop.ir import Ops
-from uop.runtime.lowering import lower
+from uop.runtime.planning.lowering import lower
 from uop_codegen.optimize import optimize
 
 

@@ -12,7 +12,7 @@ from uop.errors import CompileError
 from uop.ir import AxisKind, Ops, Reduction, Signature, UOp, loops, verify
 from uop.plugins import PassContext
 from uop.plugins.registry import get_device
-from uop.runtime.lowering import lower
+from uop.runtime.planning.lowering import lower
 from uop.settings import Options
 from uop_codegen.build_loops import build_loops
 from uop_codegen.schedule import (

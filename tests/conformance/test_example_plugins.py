@@ -46,8 +46,8 @@ def test_an_example_uses_public_names_alone(path):
 @pytest.mark.parametrize(
     "source",
     [
-        "import uop.runtime.plan",
-        "from uop.runtime.lowering import lower",
+        "import uop.runtime.running.plan",
+        "from uop.runtime.planning.lowering import lower",
         "from uop.dtypes import BY_NAME",
         "from uop.ir.blocks import touching_memory",
         "uop.catalog.NAMES",

@@ -14,8 +14,10 @@ from uop import dtypes
 from uop.errors import DTypeError, VerifyError
 from uop.ir import Ops, Stage, UOp
 from uop.plugins import Pass, hookimpl, registry
-from uop.runtime import disk_cache, kernels, programs
-from uop.runtime.memory_cache import MemoryCache
+from uop.runtime.caches import disk_cache
+from uop.runtime.caches.memory_cache import MemoryCache
+from uop.runtime.lookup import programs
+from uop.runtime.planning import kernels
 from uop.runtime.profile import profile
 from uop.runtime.storage import Storage
 from uop.settings import options

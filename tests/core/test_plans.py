@@ -8,8 +8,8 @@ from uop import dtypes
 from uop.ir import Signature, UOp, loops
 from uop.plugins import PassContext
 from uop.plugins.registry import get_device
-from uop.runtime.kernels import kernel_for
-from uop.runtime.plan import (
+from uop.runtime.planning.kernels import kernel_for
+from uop.runtime.running.plan import (
     Allocate,
     Branch,
     Copy,

@@ -10,8 +10,8 @@ import pytest
 
 from support.storages import DEVICES, stored, total, written
 from uop.plugins.registry import get_device
-from uop.runtime import programs
 from uop.runtime.driver import realize
+from uop.runtime.lookup import programs
 from uop.runtime.profile import profile
 from uop.runtime.storage import Storage
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import uop
-from uop.runtime import programs
-from uop.runtime.memory_cache import MemoryCache
-from uop.runtime.variants import GUESSES, Variants
+from uop.runtime.caches.memory_cache import MemoryCache
+from uop.runtime.lookup import programs
+from uop.runtime.lookup.variants import GUESSES, Variants
 
 LARGE, SMALL = 1e6, 10
 

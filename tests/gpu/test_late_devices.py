@@ -9,7 +9,7 @@ import pytest
 
 import uop
 from support.simulated_gpu import CAPACITY, simulated_gpu
-from uop.runtime.pool import Pool
+from uop_codegen.gpu.host.pool import Pool
 
 
 @pytest.fixture

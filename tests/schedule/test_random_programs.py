@@ -9,8 +9,8 @@ from uop.ir import Stage, UOp, load_pyrender, pyrender, verify
 from uop.ir.spec import stage_of
 from uop.plugins import hookimpl
 from uop.plugins.registry import plugged
-from uop.runtime import lifting, programs
-from uop.runtime.memory_cache import MemoryCache
+from uop.runtime.caches.memory_cache import MemoryCache
+from uop.runtime.lookup import lifting, programs
 from uop_conformance.random_programs import random_program, uop_names
 
 SEEDS = range(60)

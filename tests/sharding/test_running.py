@@ -10,10 +10,10 @@ import uop
 from support.sharding import numbers, split
 from uop.ir import Ops
 from uop.plugins import hookimpl, registry
-from uop.runtime import programs
-from uop.runtime.memory_cache import MemoryCache
-from uop.runtime.planner import Planner
-from uop.runtime.transport import Transport
+from uop.runtime.caches.memory_cache import MemoryCache
+from uop.runtime.lookup import programs
+from uop.runtime.meshes.transport import Transport
+from uop.runtime.planning.planner import Planner
 from uop_conformance.random_placements import check_sharded
 from uop_llvm.queue import CpuQueue
 

@@ -11,7 +11,7 @@ from support import cpu_kernels
 from uop.ir import Ops, Stage, evaluate
 from uop.ir.loops import memory_of
 from uop.plugins import PassContext, registry
-from uop.runtime.lowering import after_pass
+from uop.runtime.planning.lowering import after_pass
 from uop.settings import Options
 from uop_codegen.loops import private, reductions, tasks
 from uop_interp import run_kernel

@@ -14,8 +14,8 @@ import numpy as np
 
 from uop import dtypes
 from uop.ir import Ops, UOp
-from uop.runtime.disk_cache import DiskCache
-from uop.runtime.plan import Allocate
+from uop.runtime.caches.disk_cache import DiskCache
+from uop.runtime.running.plan import Allocate
 from uop_llvm import device
 from uop_llvm.allocator import Allocator
 from uop_llvm.memory import HostMemory

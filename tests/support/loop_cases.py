@@ -7,7 +7,7 @@ import numpy as np
 from support import cpu_kernels
 from uop.ir import Stage, UOp, verify
 from uop.plugins import PassContext
-from uop.runtime.lowering import lower
+from uop.runtime.planning.lowering import lower
 from uop.settings import Options
 from uop_codegen.decompose import decompose
 from uop_codegen.late import late_rewrites

@@ -6,7 +6,7 @@ from support.cpu_kernels import assert_same
 from uop.ir import AxisKind, Signature, Stage, UOp, loops, verify
 from uop.plugins import PassContext, registry
 from uop.runtime.device import Invocation
-from uop.runtime.lowering import lower
+from uop.runtime.planning.lowering import lower
 from uop.settings import Options
 from uop_codegen.decompose import decompose
 from uop_codegen.late import late_rewrites

@@ -23,9 +23,9 @@ from uop.ir.printers import from_table, to_table
 from uop.plugins import hookimpl, registry
 from uop.runtime.description import Grid
 from uop.runtime.device import Event, Memory
-from uop.runtime.fork_guard import ForkGuard
-from uop.runtime.pool import Pool
 from uop_codegen.gpu import GridDevice, GridQueue
+from uop_codegen.gpu.host.fork_guard import ForkGuard
+from uop_codegen.gpu.host.pool import Pool
 from uop_codegen.gpu.loops import mapping
 from uop_codegen.gpu.phases import spilling
 from uop_interp.device import DESCRIPTION

@@ -9,8 +9,8 @@ import pytest
 
 import uop
 from uop import nn, optim
-from uop.runtime import buffers
-from uop.runtime.collector import collector_paused
+from uop.runtime.planning.collector import collector_paused
+from uop.runtime.running import buffers
 from uop_tensor.tracing import jit as jit_module
 
 pytestmark = pytest.mark.usefixtures("device")

@@ -10,7 +10,7 @@ import pytest
 import uop
 from uop.ir import Stage
 from uop.plugins import hookimpl, registry
-from uop.runtime.disk_cache import open_cache
+from uop.runtime.caches.disk_cache import open_cache
 
 
 class Extra:

@@ -7,7 +7,7 @@ from functools import partial
 
 from uop.errors import DeviceError
 from uop.runtime.device import Invocation
-from uop.runtime.pool import Pool
+from uop_codegen.gpu.host.pool import Pool
 from uop_cuda import nvrtc
 from uop_cuda.compiler import CudaCompiler
 from uop_cuda.context import Context

@@ -12,7 +12,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uop.errors import DeviceError
-from uop.runtime.fork_guard import ForkGuard
+from uop_codegen.gpu.host.fork_guard import ForkGuard
 
 if TYPE_CHECKING:
     from uop_cuda.device import CudaDevice

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uop.runtime.pool import size_class
+from uop_codegen.size_classes import size_class
 from uop_llvm import host
 from uop_llvm.memory import HostMemory
 

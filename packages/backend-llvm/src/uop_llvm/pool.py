@@ -13,8 +13,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from uop.ranks import world
-from uop.runtime.cache_keys import disk_cache_for
-from uop.runtime.disk_cache import digest
+from uop.runtime.caches.cache_keys import disk_cache_for
+from uop.runtime.caches.disk_cache import digest
 from uop.settings import current_options
 from uop_llvm import host, jit
 from uop_llvm.target import Target, host_target

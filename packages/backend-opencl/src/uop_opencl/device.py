@@ -13,10 +13,10 @@ from uop.ir import UOp
 from uop.plugins.registry import get_device
 from uop.runtime.description import Description
 from uop.runtime.device import Binary
-from uop.runtime.pool import Pool
 from uop.settings import Options
 from uop_codegen.cstyle import compiler_failure, entry_name, render
 from uop_codegen.gpu import GridDevice
+from uop_codegen.gpu.host.pool import Pool
 from uop_opencl.description import compiler_options, describe, is_gpu
 from uop_opencl.dialect import OpenClDialect
 from uop_opencl.memory import OpenClMemory

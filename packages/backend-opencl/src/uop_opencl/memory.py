@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyopencl as cl
 
 from uop.runtime.device import Memory, check_part
-from uop.runtime.pool import Lease
+from uop_codegen.gpu.host.pool import Lease
 
 
 class OpenClMemory(Memory):

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from uop.errors import DeviceError
 from uop.runtime.device import MOST_PARTS
-from uop.runtime.fork_guard import ForkGuard
+from uop_codegen.gpu.host.fork_guard import ForkGuard
 
 
 @cache

@@ -16,7 +16,7 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import CompileError
 from uop.ir import Dim, Fault, Math, Signature, UOp, loops, tensors
-from uop.runtime.collector import collector_paused
+from uop.runtime.planning.collector import collector_paused
 from uop_kernel.captures import Captures
 from uop_kernel.definition import Definition
 from uop_kernel.library.printing import LOG_WORDS

@@ -18,7 +18,7 @@ from uop.ir.tensors import unshaped
 from uop.runtime import driver
 from uop.runtime.device import MESH_JOINER, MESH_RUNS, different_meshes
 from uop.runtime.origins import user_origin
-from uop.runtime.realization import EPOCH
+from uop.runtime.running.realization import EPOCH
 from uop.runtime.storage import Storage
 from uop_tensor.gradients import history
 from uop_tensor.gradients.stand_ins import borrowed_state, stand_in_state

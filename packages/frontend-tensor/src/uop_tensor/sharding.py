@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 from uop.ir import Ops, Placement, Transfer, UOp
 from uop.ir.tensors import unshaped
 from uop.ranks import world
-from uop.runtime.buffers import duplicate
 from uop.runtime.device import MESH_JOINER
+from uop.runtime.running.buffers import duplicate
 from uop.runtime.storage import Storage
 from uop_tensor import shapes, views
 from uop_tensor.cells import Cell, new_cell
@@ -19,11 +19,11 @@ from uop_tensor.reading import Reading
 from uop_tensor.views import View
 
 if TYPE_CHECKING:
-    from uop.runtime.mesh import Mesh
+    from uop.runtime.meshes.mesh import Mesh
 
 
 def mesh_over(devices: Sequence[str] | str) -> Mesh:
-    from uop.runtime.mesh import mesh_of  # noqa: PLC0415 - unsharded programs never load it
+    from uop.runtime.meshes.mesh import mesh_of  # noqa: PLC0415 - unsharded programs never load it
 
     return mesh_of(devices)
 

@@ -16,7 +16,7 @@ from torch.fx import GraphModule
 
 from uop.errors import OptionError
 from uop.plugins.registry import get_device
-from uop.runtime.collector import collector_paused
+from uop.runtime.planning.collector import collector_paused
 from uop_torch.decompositions import decompositions
 from uop_torch.graphs import CompiledGraph, Settings
 from uop_torch.partition import partition

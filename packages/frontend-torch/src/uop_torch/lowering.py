@@ -17,11 +17,11 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import CompileError
 from uop.ir import Group, Ops, UOp, tensors
-from uop.runtime.borrowed_runs import BorrowedRun
-from uop.runtime.collector import collector_paused
 from uop.runtime.driver import placeholder
+from uop.runtime.planning.collector import collector_paused
 from uop.settings import options
 from uop_torch import layouts
+from uop_torch.borrowed_runs import BorrowedRun
 from uop_torch.layouts import Strided
 from uop_torch.rules import RULES
 from uop_torch.rules.table import WRITE, Call, Draws, arguments_of, sizes

@@ -14,8 +14,8 @@ import torch
 from torch.fx import Node
 
 from uop.plugins.registry import get_device
+from uop.runtime.caches.memory_cache import MemoryCache
 from uop.runtime.device import Memory
-from uop.runtime.memory_cache import MemoryCache
 from uop_torch import sharing
 from uop_torch.lowering import Lowered, lower
 from uop_torch.stages import NUMBERS

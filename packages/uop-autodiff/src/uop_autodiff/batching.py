@@ -12,7 +12,7 @@ from uop.errors import TraceError
 from uop.ir import Callee, Group, Ops, UOp, tensors
 from uop.ir.node import Dim, as_node
 from uop.ir.shapes import as_dims, offsets_of
-from uop.runtime.buffers import new_buffer
+from uop.runtime.running.buffers import new_buffer
 from uop_autodiff import marks
 from uop_autodiff.kernels.batching import batched_kernel, status_slots
 from uop_autodiff.kernels.tapes import is_trips

@@ -2,6 +2,7 @@
 
 from uop.ir import Stage
 from uop.plugins import Pass, hookimpl, lazy
+from uop.plugins.passes import Tuner
 
 HOOKS_VERSION = 1
 
@@ -50,3 +51,8 @@ PASSES = (
 @hookimpl
 def uop_passes() -> tuple[Pass, ...]:
     return PASSES
+
+
+@hookimpl
+def uop_tuners() -> dict[str, Tuner]:
+    return {"greedy": lazy("uop_codegen.tuning:tuned")}

@@ -12,7 +12,7 @@ import uop
 from uop.ir import Signature, Stage, UOp, loops
 from uop.plugins import PassContext
 from uop.runtime.device import Binary, Device, Memory
-from uop.runtime.lowering import lower
+from uop.runtime.planning.lowering import lower
 
 
 def upload(device: Device, array: NDArray[Any]) -> Memory:

@@ -12,7 +12,7 @@ from uop.errors import MissingPackageError, RankError
 
 if TYPE_CHECKING:
     from uop.ranks import World
-    from uop.runtime.transport import Transport
+    from uop.runtime.meshes.transport import Transport
     from uop_mpi.job import Job
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")

@@ -18,7 +18,7 @@ from uop.errors import DeviceError
 from uop.ir import Ops
 from uop.plugins.registry import get_device
 from uop.runtime.device import Device, Event, Memory
-from uop.runtime.transport import Message, Transport
+from uop.runtime.meshes.transport import Message, Transport
 from uop_mpi.job import Job
 from uop_mpi.waiting import wait_for_data
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Ops, Signature, UOp
-from uop.runtime.capture import Capture, Template
-from uop.runtime.lifting import Numbers, variable_for
+from uop.runtime.lookup.capture import Capture, Template
+from uop.runtime.lookup.lifting import Numbers, variable_for
 from uop.runtime.schedule import KernelCall
 
 MAX_EXACT_OFFSETS = 3

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 
 import uop
-from uop.runtime.disk_cache import MAX_BYTES, open_cache
+from uop.runtime.caches.disk_cache import MAX_BYTES, open_cache
 from uop.runtime.profile_reports import counted, size
 from uop_tools.commands import CommandError, parser_for
 

@@ -21,14 +21,14 @@ from uop.errors import DTypeError
 from uop.ir import Ops, UOp, evaluate, substitute
 from uop.ir.node import as_node
 from uop.plugins import PassContext, registry
-from uop.runtime.cache_keys import code_options, disk_cache_for
+from uop.runtime.caches.cache_keys import code_options, disk_cache_for
 from uop.runtime.device import Device, HostFunction
-from uop.runtime.faults import Failure
-from uop.runtime.kernels import kernel_for
-from uop.runtime.plan import Kernel
+from uop.runtime.lookup.variants import Variants
+from uop.runtime.planning.kernels import kernel_for
 from uop.runtime.profile import ACTIVE, Record
+from uop.runtime.running.faults import Failure
+from uop.runtime.running.plan import Kernel
 from uop.runtime.schedule import KernelCall
-from uop.runtime.variants import Variants
 from uop.settings import Options
 from uop_kernel.host.arguments import ADDRESSES, HostArguments, address_of
 from uop_kernel.library import printing

@@ -21,9 +21,9 @@ from uop.ir.tensors import unshaped
 from uop.plugins.registry import get_device
 from uop.ranks import world
 from uop.runtime.device import Device, Memory
-from uop.runtime.mesh import Mesh, Shards, Split, mesh_of
+from uop.runtime.meshes.mesh import Mesh, Shards, Split, mesh_of
+from uop.runtime.meshes.transport import Message, Transport
 from uop.runtime.storage import Storage
-from uop.runtime.transport import Message, Transport
 from uop_tensor import host, shapes
 from uop_tensor.files import safetensors
 from uop_tensor.files.replacing import replacing

@@ -9,13 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 from uop.dtypes import Scalar
-from uop.runtime.driver import Executable
 from uop_tensor.cells import Cell, StoredCell
 from uop_tensor.gradients.stand_ins import NeedsHistory, NeedsPython
 from uop_tensor.gradients.traced import Effects, kinds_of
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
 from uop_tensor.tracing.closures import close
+from uop_tensor.tracing.executable import Executable
 from uop_tensor.tracing.recording import Recording
 from uop_tensor.tracing.shortcuts import Shortcut, Writer
 from uop_tensor.tracing.trace import Trace

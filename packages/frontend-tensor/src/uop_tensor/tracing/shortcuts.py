@@ -11,7 +11,6 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from uop.runtime.driver import Executable
 from uop.runtime.storage import Storage
 from uop.settings import current_options
 from uop_tensor.cells import StoredCell
@@ -19,6 +18,7 @@ from uop_tensor.gradients.history import RECORDING
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments, by_value
+from uop_tensor.tracing.executable import Executable
 from uop_tensor.tracing.scalars import Kind, kind_of, variable_name
 from uop_tensor.tracing.trace import ACTIVE
 

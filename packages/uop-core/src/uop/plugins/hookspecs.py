@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
 
     from uop.ir import Stage, UOp
-    from uop.plugins.passes import Pass
+    from uop.plugins.passes import Pass, Tuner
     from uop.ranks import WorldFactory
     from uop.runtime.device import Device
-    from uop.runtime.mesh_plans import Partitioner
+    from uop.runtime.meshes.mesh_plans import Partitioner
+    from uop.runtime.meshes.transport import TransportFactory
     from uop.runtime.schedule import Scheduler
-    from uop.runtime.transport import TransportFactory
 
 GROUP = "uop"
 HOOKS_VERSION = 1
@@ -59,6 +59,11 @@ def uop_transports() -> Mapping[str, TransportFactory]:
 @hookspec(firstresult=True)
 def uop_passes() -> Iterable[Pass]:
     """Passes. Their order comes from `before` and `after`, not from this list."""
+
+
+@hookspec(firstresult=True)
+def uop_tuners() -> Mapping[str, Tuner]:
+    """Ways to measure the choices that passes offer. The option `tune` uses the first by name."""
 
 
 @hookspec(firstresult=True)

@@ -28,6 +28,7 @@ class Index:
         self.partitioners = self._owners("partitioner", lambda plugin: plugin.partitioners)
         self.transports = self._owners("transport", lambda plugin: plugin.transports)
         self.passes = self._owners("pass", lambda plugin: plugin.passes)
+        self.tuners = self._owners("tuner", lambda plugin: plugin.tuners)
         self.frontends = self._owners("frontend name", lambda plugin: plugin.frontends)
         self.commands = self._owners("command", lambda plugin: plugin.commands)
         self.pipeline = order_passes(owner.passes[name] for name, owner in self.passes.items())

@@ -17,14 +17,14 @@ import pluggy
 from uop.errors import PluginError
 from uop.ir.args import Stage
 from uop.plugins import hookspecs
-from uop.plugins.passes import Pass
+from uop.plugins.passes import Pass, Tuner
 
 if TYPE_CHECKING:
     from uop.ranks import WorldFactory
     from uop.runtime.device import Device
-    from uop.runtime.mesh_plans import Partitioner
+    from uop.runtime.meshes.mesh_plans import Partitioner
+    from uop.runtime.meshes.transport import TransportFactory
     from uop.runtime.schedule import Scheduler
-    from uop.runtime.transport import TransportFactory
 
 
 class PluginWarning(RuntimeWarning):
@@ -55,6 +55,7 @@ class Plugin:
     partitioners: Mapping[str, Partitioner]
     transports: Mapping[str, TransportFactory]
     passes: Mapping[str, Pass]
+    tuners: Mapping[str, Tuner]
     frontends: Mapping[str, str]
     commands: Mapping[str, Callable[[list[str]], int]]
     observer: Callable[..., object] | None
@@ -106,6 +107,7 @@ def read_plugin(label: Callable[[], str], source: object, module: str | None = N
         partitioners=_call_for_names(hooks.uop_partitioners, callable, "callables"),
         transports=_call_for_names(hooks.uop_transports, callable, "callables"),
         passes=_call_for_passes(hooks.uop_passes),
+        tuners=_call_for_names(hooks.uop_tuners, callable, "callables"),
         frontends=_call_for_names(hooks.uop_frontends, _is_text, "names of modules"),
         commands=_call_for_names(hooks.uop_commands, callable, "callables"),
         observer=hooks.uop_after_pass if hooks.uop_after_pass.get_hookimpls() else None,

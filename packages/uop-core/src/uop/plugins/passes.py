@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 if TYPE_CHECKING:
     from uop.ir import Stage, UOp
     from uop.runtime.description import Description
+    from uop.runtime.device import Device
     from uop.settings import Options
 
 
@@ -30,6 +31,10 @@ class PassContext(NamedTuple):
     device: Description
     options: Options
     decide: Decide = _first_choice
+
+
+Tuner = Callable[["UOp", "Device", PassContext], PassContext]
+"""Gives the context whose `decide` makes a kernel fastest on a device."""
 
 
 @dataclass(frozen=True)

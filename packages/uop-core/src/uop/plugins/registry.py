@@ -30,12 +30,12 @@ from uop.settings import Options, current_options
 
 if TYPE_CHECKING:
     from uop.ir import Stage, UOp
-    from uop.plugins.passes import Pass
+    from uop.plugins.passes import Pass, Tuner
     from uop.ranks import WorldFactory
     from uop.runtime.device import Device
-    from uop.runtime.mesh_plans import Partitioner
+    from uop.runtime.meshes.mesh_plans import Partitioner
+    from uop.runtime.meshes.transport import TransportFactory
     from uop.runtime.schedule import Scheduler
-    from uop.runtime.transport import TransportFactory
 
 __all__ = ["commands", "failures", "get_device", "get_scheduler", "plugged"]
 
@@ -107,7 +107,7 @@ def _default_device(index: Index) -> Device:
 
 def _named_device(index: Index, name: str) -> Device:
     if "+" in name:
-        from uop.runtime.mesh import open_mesh  # noqa: PLC0415
+        from uop.runtime.meshes.mesh import open_mesh  # noqa: PLC0415
 
         with _state.lock:
             return open_mesh(name, index.resolved)
@@ -167,6 +167,10 @@ def get_partitioner() -> Partitioner:
 
 def transports() -> list[TransportFactory]:
     return [owner.transports[name] for name, owner in _index().transports.items()]
+
+
+def tuners() -> list[Tuner]:
+    return [owner.tuners[name] for name, owner in _index().tuners.items()]
 
 
 def get_passes(stage: Stage, options: Options) -> tuple[Pass, ...]:

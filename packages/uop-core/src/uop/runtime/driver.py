@@ -6,17 +6,16 @@ from collections.abc import Sequence
 
 from uop.dtypes import DType
 from uop.ir.node import Dim, UOp
-from uop.runtime.buffers import new_buffer
-from uop.runtime.executable import Executable
-from uop.runtime.faults import raise_unreported
-from uop.runtime.plan import DEVICES_IN_USE
-from uop.runtime.realization import realize
+from uop.runtime.running.buffers import new_buffer
+from uop.runtime.running.faults import raise_unreported
+from uop.runtime.running.plan import DEVICES_IN_USE
+from uop.runtime.running.realization import realize
 
-__all__ = ["Executable", "placeholder", "realize", "synchronize"]
+__all__ = ["placeholder", "realize", "synchronize"]
 
 
 def placeholder(dtype: DType, shape: Sequence[Dim], device: str) -> UOp:
-    """A buffer with no memory, which stands for an argument of an `Executable`."""
+    """A buffer with no memory, which stands for an argument of a function that is traced."""
     return new_buffer(None, dtype, shape, device)
 
 

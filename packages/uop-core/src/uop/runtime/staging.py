@@ -15,7 +15,7 @@ import numpy as np
 
 from uop.dtypes import DType, Scalar
 from uop.runtime.device import Device, Invocation
-from uop.runtime.scalars import encoder
+from uop.runtime.running.scalars import encoder
 from uop.settings import Options
 
 

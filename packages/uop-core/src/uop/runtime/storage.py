@@ -22,11 +22,11 @@ from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
 from uop.ir.tensors import unshaped
 from uop.plugins.registry import get_device
-from uop.runtime.buffers import OWNERSHIP, Contents, duplicate, new_buffer
 from uop.runtime.device import Memory
-from uop.runtime.pending import writes_of
-from uop.runtime.planner import require_dtypes
-from uop.runtime.realization import realize
+from uop.runtime.planning.planner import require_dtypes
+from uop.runtime.running.buffers import OWNERSHIP, Contents, duplicate, new_buffer
+from uop.runtime.running.pending import writes_of
+from uop.runtime.running.realization import realize
 from uop.settings import current_options
 
 _BUFFER, _RESHAPE = Ops.BUFFER, Ops.RESHAPE

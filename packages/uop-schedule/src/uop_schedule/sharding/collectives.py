@@ -16,7 +16,7 @@ from uop.ir import Ops, Transfer, UOp, tensors
 from uop.ir.args import Portion
 from uop.ir.tensors import unshaped
 from uop.runtime.device import ALIGNMENT
-from uop.runtime.mesh import Mesh
+from uop.runtime.meshes.mesh import Mesh
 from uop_schedule.sharding.layouts import Cut, coordinates, numbers, part_shape, replaced, sliced
 
 Parts = Sequence[UOp]

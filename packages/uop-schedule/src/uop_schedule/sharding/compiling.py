@@ -14,14 +14,14 @@ from uop.ir import Group, Ops, Stage, UOp, transform, verify
 from uop.ir.evaluate import evaluate
 from uop.ir.tensors import unshaped
 from uop.plugins import PassContext, registry
-from uop.runtime.cache_keys import code_options, disk_cache_for
-from uop.runtime.collector import collector_paused
+from uop.runtime.caches.cache_keys import code_options, disk_cache_for
 from uop.runtime.device import Device
-from uop.runtime.kernels import kernels_for, load_kernel
-from uop.runtime.lowering import run_passes
-from uop.runtime.mesh import Mesh, Split
-from uop.runtime.plan import Allocate, Kernel, Launch, Run
-from uop.runtime.planner import require_dtypes
+from uop.runtime.meshes.mesh import Mesh, Split
+from uop.runtime.planning.collector import collector_paused
+from uop.runtime.planning.kernels import kernels_for, load_kernel
+from uop.runtime.planning.lowering import run_passes
+from uop.runtime.planning.planner import require_dtypes
+from uop.runtime.running.plan import Allocate, Kernel, Launch, Run
 from uop.runtime.schedule import Request, Schedule
 from uop.settings import Options
 from uop_schedule.sharding.chain import Bucket, End, Link, Member, chain_of, link_of

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from uop.ir import Dim, Ops, UOp, tensors
-from uop.runtime.mesh import even_bounds
+from uop.runtime.meshes.mesh import even_bounds
 
 Span = tuple[int, int]
 """From one index up to another. An empty one is always `(0, 0)`."""

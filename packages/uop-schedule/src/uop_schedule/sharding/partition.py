@@ -16,7 +16,7 @@ from typing import NamedTuple
 from uop import dtypes
 from uop.ir import Group, Ops, UOp, tensors
 from uop.ir.tensors import unshaped
-from uop.runtime.mesh import Mesh, Split
+from uop.runtime.meshes.mesh import Mesh, Split
 from uop_schedule.sharding import indexed
 from uop_schedule.sharding.collectives import Collectives, Parts
 from uop_schedule.sharding.layouts import Cut, Layout, Partial, numbers, part_shape, sliced

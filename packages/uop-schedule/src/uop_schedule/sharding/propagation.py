@@ -15,7 +15,7 @@ from uop.ir import Group, Math, Ops, Placement, UOp, tensors, transform
 from uop.ir.shapes import offsets_of
 from uop.ir.sizes import typical_count
 from uop.ir.tensors import unshaped
-from uop.runtime.mesh import Mesh, Split
+from uop.runtime.meshes.mesh import Mesh, Split
 from uop_schedule.sharding import indexed, scans
 from uop_schedule.sharding.layouts import (
     Cut,

@@ -17,14 +17,14 @@ import numpy as np
 from uop.ir import Ops, UOp
 from uop.ir.evaluate import evaluate
 from uop.plugins import registry
-from uop.runtime.buffers import duplicate
+from uop.runtime.caches.memory_cache import MemoryCache
 from uop.runtime.device import Device, Memory
 from uop.runtime.locks import ProcessLock
-from uop.runtime.memory_cache import MemoryCache
-from uop.runtime.mesh import Mesh, Shards, Split
-from uop.runtime.plan import Frame
+from uop.runtime.meshes.mesh import Mesh, Shards, Split
+from uop.runtime.meshes.workers import run_together
 from uop.runtime.profile import ACTIVE, record_transfer
-from uop.runtime.workers import run_together
+from uop.runtime.running.buffers import duplicate
+from uop.runtime.running.plan import Frame
 from uop.settings import Options
 from uop_schedule.sharding.compiling import MeshPlan, Problem, compile_for
 from uop_schedule.sharding.partition import Feed

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from uop.dtypes import DType
 from uop.ir import Ops, UOp
 from uop.runtime.device import Event, Memory
-from uop.runtime.mesh import Mesh
-from uop.runtime.plan import Frame
+from uop.runtime.meshes.mesh import Mesh
+from uop.runtime.meshes.transport import Message
 from uop.runtime.profile import ACTIVE, record_transfer
-from uop.runtime.transport import Message
+from uop.runtime.running.plan import Frame
 from uop_schedule.sharding.chain import Bucket, Collective
 from uop_schedule.sharding.compiling import MeshPlan
 from uop_schedule.sharding.layouts import numbers

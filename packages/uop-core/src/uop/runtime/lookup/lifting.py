@@ -14,7 +14,7 @@ from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
-from uop.runtime.capture import Template
+from uop.runtime.lookup.capture import Template
 
 LARGEST_SIZE = 2**48
 Numbers = tuple[UOp, ...]

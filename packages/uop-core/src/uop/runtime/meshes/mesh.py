@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from uop.errors import DeviceError
 from uop.ir.node import UOp
 from uop.plugins import registry
-from uop.runtime.buffers import duplicate
 from uop.runtime.description import Description
 from uop.runtime.device import ALIGNMENT, MESH_JOINER, Binary, Device, Event, Memory, Queue
+from uop.runtime.meshes.transport import InProcess, Transport
 from uop.runtime.profile import record_transfer
-from uop.runtime.transport import InProcess, Transport
+from uop.runtime.running.buffers import duplicate
 from uop.settings import Options
 
 __all__ = ["Mesh", "Shards", "Split", "mesh_of"]

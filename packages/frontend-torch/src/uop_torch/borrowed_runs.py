@@ -17,13 +17,13 @@ from uop.ir.args import Fault
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.plugins import registry
-from uop.runtime.buffers import duplicate
-from uop.runtime.capture import Capture
 from uop.runtime.device import Memory
-from uop.runtime.faults import Failure
-from uop.runtime.plan import Frame, execute, read_scalar
-from uop.runtime.programs import Program, find_program
-from uop.runtime.variants import Usage
+from uop.runtime.lookup.capture import Capture
+from uop.runtime.lookup.programs import Program, find_program
+from uop.runtime.lookup.variants import Usage
+from uop.runtime.running.buffers import duplicate
+from uop.runtime.running.faults import Failure
+from uop.runtime.running.plan import Frame, execute, read_scalar
 from uop.settings import Options, current_options
 
 

@@ -17,8 +17,8 @@ from uop.ir.args import BufferId, Fault
 from uop.ir.node import Dim, UOp, as_node
 from uop.ir.ops import Ops
 from uop.runtime.device import Device, Memory
-from uop.runtime.faults import Failure
 from uop.runtime.locks import ProcessLock, after_fork
+from uop.runtime.running.faults import Failure
 
 OWNERSHIP = ProcessLock()
 """Held while a thread lets go of a node to see if it dies, so that only one of them sees it die."""

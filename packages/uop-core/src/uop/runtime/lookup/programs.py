@@ -15,18 +15,18 @@ from uop.dtypes import Scalar
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.plugins import registry
-from uop.runtime.cache_keys import code_options, disk_cache_for, disk_key
-from uop.runtime.capture import Template
-from uop.runtime.checks import Check, checks_of, dependencies_of
-from uop.runtime.collector import collector_paused
-from uop.runtime.lifting import Numbers, Pattern, generalize, size_positions
+from uop.runtime.caches.cache_keys import code_options, disk_cache_for, disk_key
+from uop.runtime.caches.memory_cache import MemoryCache
+from uop.runtime.caches.stored_plans import decode_plan, encode_plan
 from uop.runtime.locks import ProcessLock
-from uop.runtime.memory_cache import MemoryCache
-from uop.runtime.plan import Plan
-from uop.runtime.planner import NO_SLOT, Planner
-from uop.runtime.scalars import canonical_variables
-from uop.runtime.stored_plans import decode_plan, encode_plan
-from uop.runtime.variants import Usage, Variants
+from uop.runtime.lookup.capture import Template
+from uop.runtime.lookup.checks import Check, checks_of, dependencies_of
+from uop.runtime.lookup.lifting import Numbers, Pattern, generalize, size_positions
+from uop.runtime.lookup.variants import Usage, Variants
+from uop.runtime.planning.collector import collector_paused
+from uop.runtime.planning.planner import NO_SLOT, Planner
+from uop.runtime.running.plan import Plan
+from uop.runtime.running.scalars import canonical_variables
 from uop.settings import Options
 
 EXACT_VARIANTS = 3

@@ -15,8 +15,8 @@ from uop.ir.rewrite import transform
 from uop.ir.tensors import unshaped
 from uop.plugins import registry
 from uop.runtime.device import MESH_JOINER, MESH_RUNS, different_meshes
-from uop.runtime.mesh import Mesh, Shards, mesh_name, mesh_of
-from uop.runtime.plan import DEVICES_IN_USE, Frame, Step
+from uop.runtime.meshes.mesh import Mesh, Shards, mesh_name, mesh_of
+from uop.runtime.running.plan import DEVICES_IN_USE, Frame, Step
 
 __all__ = ["Partitioner"]
 

@@ -22,13 +22,13 @@ from uop.ir.spec import verify
 from uop.ir.tensors import unshaped
 from uop.plugins import registry
 from uop.plugins.passes import PassContext
+from uop.runtime.caches.disk_cache import DiskCache
 from uop.runtime.description import Description
 from uop.runtime.device import MESH_JOINER
-from uop.runtime.disk_cache import DiskCache
-from uop.runtime.host_scalars import HOST, with_host_scalars
-from uop.runtime.kernels import kernels_for
-from uop.runtime.lowering import run_passes
-from uop.runtime.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
+from uop.runtime.planning.host_scalars import HOST, with_host_scalars
+from uop.runtime.planning.kernels import kernels_for
+from uop.runtime.planning.lowering import run_passes
+from uop.runtime.running.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
 from uop.runtime.schedule import Request
 from uop.settings import Options
 
@@ -64,7 +64,7 @@ class Planner:
     def plan(self, outputs: Sequence[UOp], devices: Sequence[str], flags: int = 0) -> Plan:
         """The last `flags` of the outputs are the flags of checks."""
         if _names_a_mesh(outputs, devices):
-            from uop.runtime import mesh_plans  # noqa: PLC0415
+            from uop.runtime.meshes import mesh_plans  # noqa: PLC0415
 
             outputs = mesh_plans.with_copies_from_meshes(outputs, devices)
             self._read_by_meshes = mesh_plans.read_by_meshes(outputs, devices)
@@ -116,7 +116,7 @@ class Planner:
         self._steps.append(Copy(registry.get_device(device), source, target_device, slot))
 
     def _add_mesh_run(self, values: Sequence[UOp], name: str, is_last: bool) -> None:
-        from uop.runtime import mesh_plans  # noqa: PLC0415
+        from uop.runtime.meshes import mesh_plans  # noqa: PLC0415
 
         passing = [x for x in values if (x, name) in self._flags and _always_passes(x)]
         self._slots.update({(flag, name): NO_SLOT for flag in passing})

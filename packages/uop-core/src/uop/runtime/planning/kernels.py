@@ -13,14 +13,14 @@ from uop.ir.node import UOp
 from uop.ir.spec import stage_of
 from uop.plugins import registry
 from uop.plugins.passes import PassContext
-from uop.runtime.cache_keys import disk_key
-from uop.runtime.collector import collector_paused
+from uop.runtime.caches.cache_keys import disk_key
+from uop.runtime.caches.disk_cache import DiskCache
+from uop.runtime.caches.memory_cache import MemoryCache
 from uop.runtime.device import Binary, Device
-from uop.runtime.disk_cache import DiskCache
-from uop.runtime.lowering import after_pass, lower
-from uop.runtime.memory_cache import MemoryCache
-from uop.runtime.plan import Kernel
+from uop.runtime.planning.collector import collector_paused
+from uop.runtime.planning.lowering import after_pass, lower
 from uop.runtime.profile import ACTIVE, Record
+from uop.runtime.running.plan import Kernel
 from uop.runtime.schedule import KernelCall
 from uop.settings import current_options
 
@@ -94,12 +94,6 @@ def _begin(
     return lambda: compiled
 
 
-def _tuned(kernel: UOp, device: Device, context: PassContext) -> PassContext:
-    from uop.runtime.tuning import tuned  # noqa: PLC0415 - few programs ask for it
-
-    return tuned(kernel, device, context) if stage_of(kernel) is Stage.KERNEL else context
-
-
 def _lowered(kernel: UOp, context: PassContext) -> UOp:
     return lower(kernel, context) if context.device.accepts is Stage.LOOPS else kernel
 
@@ -109,8 +103,8 @@ def _compile(
     call: KernelCall, device: Device, context: PassContext, variables: Mapping[str, Scalar]
 ) -> Binary:
     start = time.perf_counter()
-    if context.options.tune and context.device.accepts is Stage.LOOPS:
-        context = _tuned(call.kernel, device, context)
+    if context.options.tune and (tuners := registry.tuners()):
+        context = tuners[0](call.kernel, device, context)
     binary = device.compile(_lowered(call.kernel, context), context.options)
     seconds = time.perf_counter() - start
     if context.options.debug >= 3:

@@ -22,8 +22,7 @@ from uop.ir.node import UOp
 from uop.runtime.device import ALIGNMENT, Binary, Device, Invocation, Memory
 from uop.runtime.locks import after_fork
 from uop.runtime.profile import ACTIVE, Record, record_transfer
-from uop.runtime.scalars import encoder, within_bounds
-from uop.runtime.transport import move
+from uop.runtime.running.scalars import encoder, within_bounds
 from uop.settings import Options
 
 DEVICES_IN_USE: dict[str, Device] = {}
@@ -177,6 +176,22 @@ class Copy(Step):
         start, ends = perf_counter(), (self.source_device.name, self.target_device.name)
         move(self.source_device, source, self.target_device, target)
         record_transfer("copy", *ends, source.nbytes, start)
+
+
+def move(source_device: Device, source: Memory, target_device: Device, target: Memory) -> None:
+    """Copy all of `source`, through the host if the devices differ."""
+    if not source.nbytes:
+        return
+    if source_device is target_device:
+        target_device.queue.copy(target, source)
+        return
+    array = source.host_array()
+    if array is None:
+        array = np.empty(source.nbytes, np.uint8)
+        source_device.queue.read(array, source)
+    else:
+        source_device.queue.record().wait()
+    target_device.queue.write(target, array)
 
 
 def read_scalar(device: Device, memory: Memory, dtype: DType) -> Scalar:

@@ -8,9 +8,10 @@ from uop import dtypes
 from uop.errors import DTypeError, ShapeError
 from uop.ir import UOp, tensors
 from uop.plugins.registry import get_device
-from uop.runtime.driver import Executable, placeholder
+from uop.runtime.driver import placeholder
 from uop.runtime.profile import profile
 from uop.runtime.storage import Storage
+from uop_tensor.tracing.executable import Executable
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 

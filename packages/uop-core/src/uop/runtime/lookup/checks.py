@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from uop.ir.args import Fault
 from uop.ir.ops import Ops
-from uop.runtime.capture import Template
+from uop.runtime.lookup.capture import Template
 
 
 class Check(NamedTuple):

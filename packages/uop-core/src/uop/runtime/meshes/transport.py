@@ -11,11 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from uop.dtypes import DType
 from uop.ir.ops import Ops
 from uop.runtime.device import Device, Event, Memory
+from uop.runtime.running.plan import move
 
 __all__ = ["Message", "Transport", "TransportFactory"]
 
@@ -116,7 +115,7 @@ class InProcess(Transport):
         """Each member fetches a large delivery on a thread of its own."""
         if sum(message.sent.nbytes for message in messages if message.sent) < _WORTH_THREADS:
             return super().exchange(messages)
-        from uop.runtime.workers import run_together  # noqa: PLC0415
+        from uop.runtime.meshes.workers import run_together  # noqa: PLC0415
 
         targets = dict.fromkeys(message.target for message in messages)
         deliveries = [[x for x in messages if x.target == target] for target in targets]
@@ -126,19 +125,3 @@ class InProcess(Transport):
 
 TransportFactory = Callable[[tuple[str, ...]], Transport | None]
 """Takes the names of a mesh's devices, and gives `None` if they are not its to serve."""
-
-
-def move(source_device: Device, source: Memory, target_device: Device, target: Memory) -> None:
-    """Copy all of `source`, through the host if the devices differ."""
-    if not source.nbytes:
-        return
-    if source_device is target_device:
-        target_device.queue.copy(target, source)
-        return
-    array = source.host_array()
-    if array is None:
-        array = np.empty(source.nbytes, np.uint8)
-        source_device.queue.read(array, source)
-    else:
-        source_device.queue.record().wait()
-    target_device.queue.write(target, array)

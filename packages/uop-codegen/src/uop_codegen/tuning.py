@@ -15,12 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from uop.ir.args import Stage
 from uop.ir.evaluate import evaluate
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
+from uop.ir.spec import stage_of
 from uop.plugins.passes import PassContext
 from uop.runtime.device import Device, Invocation, Memory
-from uop.runtime.lowering import lower
+from uop.runtime.planning.lowering import lower
 from uop.settings import current_options
 
 CLEAR_GAIN = 0.97
@@ -45,6 +47,8 @@ class Decisions:
 
 def tuned(kernel: UOp, device: Device, context: PassContext) -> PassContext:
     """The context in which a kernel is fastest, as far as `options.tune` seconds can tell."""
+    if stage_of(kernel) is not Stage.KERNEL or context.device.accepts is not Stage.LOOPS:
+        return context  # No pass will choose its schedule.
     variables = [node for node in kernel.toposort() if node.op is Ops.VARIABLE]
     if any(not node.dtype.is_float for node in variables):
         return context  # No one size or offset stands for those that it will meet.

@@ -20,11 +20,11 @@ from uop.ir.args import Fault, Origin
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
 from uop.plugins.registry import get_device
-from uop.runtime.buffers import LOST, OWNERSHIP, Contents, Filling, duplicate, new_buffer
 from uop.runtime.device import Memory
-from uop.runtime.faults import Failure
-from uop.runtime.plan import Frame, execute, read_scalar
-from uop.runtime.programs import Program
+from uop.runtime.lookup.programs import Program
+from uop.runtime.running.buffers import LOST, OWNERSHIP, Contents, Filling, duplicate, new_buffer
+from uop.runtime.running.faults import Failure
+from uop.runtime.running.plan import Frame, execute, read_scalar
 from uop.settings import Options
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ from uop.ir import tensors
 from uop.ir.args import Origin
 from uop.ir.node import UOp
 from uop.ir.tensors import unshaped
-from uop.runtime.capture import Capture, Template
-from uop.runtime.jobs import Job, Result, contents_of
 from uop.runtime.locks import ProcessLock
-from uop.runtime.pending import writes_of
-from uop.runtime.programs import find_program
-from uop.runtime.scalars import canonical_values
+from uop.runtime.lookup.capture import Capture, Template
+from uop.runtime.lookup.programs import find_program
+from uop.runtime.running.jobs import Job, Result, contents_of
+from uop.runtime.running.pending import writes_of
+from uop.runtime.running.scalars import canonical_values
 from uop.settings import Options, current_options
 
 if TYPE_CHECKING:

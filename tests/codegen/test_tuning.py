@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import uop
-from uop.runtime import tuning
+from uop_codegen import tuning
 
 pytestmark = pytest.mark.usefixtures("exact_sizes")
 

@@ -17,12 +17,12 @@ from uop.ir.args import Origin
 from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
 from uop.plugins.registry import fingerprint, get_device
-from uop.runtime.buffers import LOST, OWNERSHIP, BufferMaker, Contents, Filling
-from uop.runtime.faults import Failure
-from uop.runtime.jobs import mark_failures
-from uop.runtime.plan import Allocate, Frame, Run, execute
-from uop.runtime.programs import Found
-from uop.runtime.scalars import canonical_values
+from uop.runtime.lookup.programs import Found
+from uop.runtime.running.buffers import LOST, OWNERSHIP, BufferMaker, Contents, Filling
+from uop.runtime.running.faults import Failure
+from uop.runtime.running.jobs import mark_failures
+from uop.runtime.running.plan import Allocate, Frame, Run, execute
+from uop.runtime.running.scalars import canonical_values
 from uop.runtime.storage import Storage
 from uop.settings import Options
 

@@ -11,17 +11,10 @@ import gc
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from uop.runtime.fork_guard import ForkGuard
+from uop_codegen.gpu.host.fork_guard import ForkGuard
+from uop_codegen.size_classes import size_class
 
 Block = TypeVar("Block")
-
-
-def size_class(nbytes: int, alignment: int) -> int:
-    """The size of the block for a request: eight classes to each doubling, and never 0."""
-    if nbytes <= 8 * alignment:
-        return max(nbytes + alignment - 1 & -alignment, alignment)
-    step = 1 << nbytes.bit_length() - 4
-    return nbytes + step - 1 & -step
 
 
 class Lease(Generic[Block]):

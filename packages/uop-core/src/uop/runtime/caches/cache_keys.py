@@ -10,8 +10,8 @@ from typing import Any
 from uop.ir.node import UOp
 from uop.ir.printers import to_table
 from uop.plugins import registry
+from uop.runtime.caches.disk_cache import DiskCache, digest, open_cache
 from uop.runtime.description import Description
-from uop.runtime.disk_cache import DiskCache, digest, open_cache
 from uop.settings import Options
 
 

@@ -9,8 +9,8 @@ from uop.ir.node import UOp
 from uop.ir.printers import from_table, to_table
 from uop.plugins.registry import get_device
 from uop.runtime.device import Binary
-from uop.runtime.kernels import load_kernel
-from uop.runtime.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
+from uop.runtime.planning.kernels import load_kernel
+from uop.runtime.running.plan import Allocate, Copy, Launch, Plan, Read, Run, Step
 
 
 def encode_plan(plan: Plan) -> tuple[Any, list[bytes]]:
@@ -40,7 +40,7 @@ def encode_plan(plan: Plan) -> tuple[Any, list[bytes]]:
                 for launch in step.launches
             ]
             return ["run", step.device.name, *launches]
-        from uop.runtime.mesh_plans import OnMesh  # noqa: PLC0415
+        from uop.runtime.meshes.mesh_plans import OnMesh  # noqa: PLC0415
 
         if isinstance(step, OnMesh):
             slots = [step.outputs, sorted(step.writable)]
@@ -79,7 +79,7 @@ def decode_plan(value: Any, blobs: Sequence[bytes]) -> Plan:
         if kind == "read":
             return Read(device, parts[0], nodes[parts[1]])
         if kind == "mesh":
-            from uop.runtime.mesh_plans import OnMesh  # noqa: PLC0415
+            from uop.runtime.meshes.mesh_plans import OnMesh  # noqa: PLC0415
 
             return OnMesh(name, nodes[parts[0]], parts[1], frozenset(parts[2]))
         launches = []

@@ -14,15 +14,15 @@ from uop.ir.node import Dim, UOp
 from uop.ir.ops import Ops
 from uop.ir.tensors import unshaped
 from uop.plugins import registry
-from uop.runtime.buffers import Contents, duplicate, new_buffer
-from uop.runtime.capture import Capture
-from uop.runtime.jobs import Job, Result, contents_of
-from uop.runtime.programs import Found, find_program
-from uop.runtime.realization import realize
-from uop.runtime.repeats import Binding, Repeat, Type
-from uop.runtime.scalars import canonical_values
+from uop.runtime.lookup.capture import Capture
+from uop.runtime.lookup.programs import Found, find_program
+from uop.runtime.running.buffers import Contents, duplicate, new_buffer
+from uop.runtime.running.jobs import Job, Result, contents_of
+from uop.runtime.running.realization import realize
+from uop.runtime.running.scalars import canonical_values
 from uop.runtime.storage import Storage
 from uop.settings import Options, current_options
+from uop_tensor.tracing.repeats import Binding, Repeat, Type
 
 
 class _Current(NamedTuple):

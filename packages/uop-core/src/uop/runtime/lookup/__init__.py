@@ -1,0 +1,1 @@
+"""From a graph to its program: the graph's structure, its numbers, and which code serves them."""

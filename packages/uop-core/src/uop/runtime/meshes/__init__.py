@@ -1,0 +1,1 @@
+"""Several devices as one. A program that shards nothing loads none of this."""
