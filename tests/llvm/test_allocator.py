@@ -17,7 +17,7 @@ from uop_llvm import host
 from uop_llvm.allocator import Allocator
 
 MIB = 1 << 20
-SIZES = [0, 1, 64, 65, 5000, 200_000, 3 * MIB + 1]
+SIZES = [0, 1, 64, 65, 5000, 200_000, 3 * MIB + 1, 9 * MIB]
 
 
 @pytest.mark.parametrize("nbytes", SIZES)
@@ -25,7 +25,7 @@ def test_memory_is_aligned_writable_and_reused(nbytes):
     allocator = Allocator()
     first, second = allocator.allocate(nbytes), allocator.allocate(nbytes)
     address = first.address
-    assert address % (2 * MIB if nbytes > 2 * MIB else 64) == 0
+    assert address % 64 == 0
     first.host_array()[:], second.host_array()[:] = 1, 2
     assert first.host_array().sum() == nbytes
     del first
@@ -74,7 +74,7 @@ def test_the_pool_is_emptied_before_a_request_is_refused(monkeypatch):
 
     monkeypatch.setattr(mmap, "mmap", scarce)
     assert allocator.idle_bytes == MIB
-    assert allocator.allocate(5 * MIB).nbytes == 5 * MIB
+    assert allocator.allocate(9 * MIB).nbytes == 9 * MIB
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -88,6 +88,21 @@ def test_assorted_sizes_waste_little_and_are_given_back():
     del blocks, block
     allocator.empty()
     assert host.memory_in_use() - before < 0.1 * sum(sizes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_block_is_given_back_though_its_neighbours_in_a_huge_page_live():
+    allocator = Allocator()
+    blocks = [allocator.allocate(MIB // 2) for _ in range(200)]
+    for number, block in enumerate(blocks):
+        block.host_array()[:] = number
+    assert blocks[1].address == blocks[0].address + MIB // 2
+    before = host.memory_in_use()
+    blocks = blocks[3::4]
+    allocator.empty()
+    assert before - host.memory_in_use() > 70 * MIB
+    for number, block in enumerate(blocks):
+        assert (block.host_array() == 4 * number + 3).all()
 
 
 def test_no_block_is_given_twice_amid_threads_and_garbage_collection():

@@ -6,35 +6,25 @@ run in any thread and in the middle of any line here, so nothing in this module 
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 import os
 import threading
 import weakref
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
 from uop_codegen.size_classes import size_class
 from uop_llvm import host
 from uop_llvm.memory import HostMemory
+from uop_llvm.pages import Block, Pages
 
 ALIGNMENT = 64
-HUGE_PAGE = 2 << 20
 _LARGE = 128 << 10
-"""Blocks above this size are mapped one by one, so that freeing one returns it to the system."""
+"""Blocks above this size take whole pages, so that freeing one returns it to the system."""
 _IDLE_PER_SMALL_CLASS = 512 << 10
 _IDLE_LIMIT = 512 << 20
 _WORTH_CHECKING = 32 << 20
 """From this size, asking the system how much memory is in use costs nothing beside the filling."""
-
-
-class _Block(NamedTuple):
-    address: int
-    size: int
-    backing: object
-    """Frees the bytes when the last reference goes."""
 
 
 class _Allocation(HostMemory):
@@ -50,15 +40,15 @@ class Allocator:
         self.capacity = host.memory_capacity() if capacity is None else capacity
         self.idle_limit = min(self.capacity // 8, _IDLE_LIMIT)
         """The most bytes kept in large blocks that nobody uses."""
-        self._small: dict[int, list[_Block]] = {}
+        self._small: dict[int, list[Block]] = {}
         self._forget_large()
         _allocators.add(self)
 
     def _forget_large(self) -> None:
-        self._lock = threading.Lock()
-        self._returned: deque[_Block] = deque()  # Not yet filed, since the lock was taken.
-        self._by_size: dict[int, deque[_Block]] = {}
-        self._by_age: dict[int, _Block] = {}  # By address, with the longest idle first.
+        self._lock, self._pages = threading.Lock(), Pages()
+        self._returned: deque[Block] = deque()  # Not yet filed, since the lock was taken.
+        self._by_size: dict[int, deque[Block]] = {}
+        self._by_age: dict[int, Block] = {}  # By address, with the longest idle first.
         self.idle_bytes = 0
 
     def allocate(self, nbytes: int) -> HostMemory:
@@ -72,7 +62,7 @@ class Allocator:
         return memory
 
     def release(
-        self, block: _Block, *, large: int = _LARGE, limit: int = _IDLE_PER_SMALL_CLASS
+        self, block: Block, *, large: int = _LARGE, limit: int = _IDLE_PER_SMALL_CLASS
     ) -> None:
         # The constants are bound as defaults, since a module's names may be gone at shutdown.
         if block.size > large:
@@ -88,13 +78,13 @@ class Allocator:
         self._small.clear()
         self._file_returned(0)
 
-    def _reuse_small(self, size: int) -> _Block | None:
+    def _reuse_small(self, size: int) -> Block | None:
         try:
             return self._small[size].pop()  # One step, so no other thread gets the same block.
         except (KeyError, IndexError):
             return None
 
-    def _reuse_large(self, size: int) -> _Block | None:
+    def _reuse_large(self, size: int) -> Block | None:
         if not self._lock.acquire(blocking=False):
             return None
         try:
@@ -125,7 +115,7 @@ class Allocator:
         finally:
             self._lock.release()
 
-    def _create(self, nbytes: int, size: int) -> _Block:
+    def _create(self, nbytes: int, size: int) -> Block:
         block = self._try_to_create(nbytes, size)
         if block is None:
             self.empty()
@@ -137,33 +127,19 @@ class Allocator:
             )
         return block
 
-    def _try_to_create(self, nbytes: int, size: int) -> _Block | None:
+    def _try_to_create(self, nbytes: int, size: int) -> Block | None:
         # A system that overcommits would grant the request, and kill the process that fills it.
         if nbytes >= _WORTH_CHECKING and nbytes > self.capacity - host.memory_in_use():
             return None
         try:
-            return _from_heap(size) if size <= _LARGE else _from_system(nbytes, size)
+            return _from_heap(size) if size <= _LARGE else self._pages.take(nbytes, size)
         except (MemoryError, OSError):
             return None
 
 
-def _from_heap(size: int) -> _Block:
+def _from_heap(size: int) -> Block:
     backing = np.empty(size + ALIGNMENT, np.uint8)
-    return _Block(backing.ctypes.data + ALIGNMENT - 1 & -ALIGNMENT, size, backing)
-
-
-def _from_system(nbytes: int, size: int) -> _Block:
-    """Pages that are never touched cost nothing, so neither does the slack around the block."""
-    slack = HUGE_PAGE if size >= HUGE_PAGE else 0
-    mapping = mmap.mmap(-1, size + slack, flags=mmap.MAP_PRIVATE)
-    start = np.frombuffer(mapping, np.uint8).ctypes.data
-    offset = -start % HUGE_PAGE if slack else 0
-    # A huge page is resident as a whole, so the part that only the tail would use stays small.
-    huge = nbytes & -HUGE_PAGE
-    if huge and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):  # The kernel may have been built without them.
-            mapping.madvise(mmap.MADV_HUGEPAGE, offset, huge)
-    return _Block(start + offset, size, mapping)
+    return Block(backing.ctypes.data + ALIGNMENT - 1 & -ALIGNMENT, size, backing)
 
 
 _allocators: weakref.WeakSet[Allocator] = weakref.WeakSet()
