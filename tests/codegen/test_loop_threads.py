@@ -1,6 +1,7 @@
 """Users' loops run as tasks and in lanes, and give the answers of the plain loops."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -206,6 +207,36 @@ def test_a_serial_sum_runs_in_lanes_unless_math_is_strict():
     strict = Lowered(plain_sum, floats(9), math="strict")
     assert strict.in_lanes() == [False]
     assert not strict.check(np.random.default_rng(0).standard_normal(200, np.float32))
+
+
+def running_products(out, x):
+    for i in uop.parallel(x.shape[0]):
+        for j in range(x.shape[1]):
+            out[i] *= x[i, j] + 0.0
+    product = 1.0
+    for j in range(x.shape[1]):
+        product *= x[0, j]
+    return product
+
+
+def test_a_running_product_keeps_its_order_since_a_part_of_it_may_overflow():
+    x = np.tile(np.float32([1e30, 1e-30]), (2, 100))
+    x[1, 1], x[1, 2:] = 1e30, 1
+    out = np.float32([1, 1e-30])
+    product = uop.kernel(running_products)(out, x)
+    np.testing.assert_allclose([product, *out], [1, 1, 1e30], 1e-4)
+
+
+def between(out, x, low, high):
+    for i in uop.parallel(x.shape[0]):
+        out[i] = x[i] * (i > low) + 2 * x[i] * (i - 40 < high)
+
+
+def test_lanes_compare_an_index_with_limits_of_any_size():
+    lowered = Lowered(between, floats(99), floats(99), -sys.maxsize, sys.maxsize)
+    assert lowered.in_lanes() == [True]
+    for low, high in [(-sys.maxsize - 1, sys.maxsize), (sys.maxsize, -sys.maxsize), (50, 13)]:
+        assert not lowered.check(floats(99), floats(99, seed=1), low, high)
 
 
 @pytest.mark.parametrize(

@@ -94,12 +94,10 @@ class Values:
 
     def compare(self, op: Ops, left: Affine, right: Affine) -> UOp:
         """Compare in 32 bits however large the bases are, as only their distance matters."""
-        stride, distance = left.stride - right.stride, right.base - left.base
+        stride = left.stride - right.stride
         reach = abs(stride) * self.width + 1
         dtype = dtypes.int32 if reach <= dtypes.int32.max else dtypes.index
-        if not fits_int32(distance):
-            distance = distance.maximum(-reach).minimum(reach)
-        steps = ramp(stride, dtype, self.width)
+        steps, distance = ramp(stride, dtype, self.width), _distance(left.base, right.base, reach)
         return steps.apply(op, steps, broadcast(distance.cast(dtype), self.width))
 
     def add_elementwise(self, node: UOp) -> None:
@@ -160,6 +158,19 @@ class Values:
         base = linear_form(form.base)
         step = math.gcd(divisor, *base.terms.values())
         return base.constant % step + form.stride * self._last_lane < step
+
+
+def _distance(start: UOp, end: UOp, reach: int) -> UOp:
+    """`end - start`, which beyond the reach may be cut short."""
+    distance = end - start
+    if fits_int32(distance):
+        return distance
+    if dtypes.index.min < distance.bounds.low and distance.bounds.high < dtypes.index.max:
+        return distance.maximum(-reach).minimum(reach)
+    # It may not fit an index, as where a limit is `sys.maxsize`, but its magnitude fits a uint64.
+    low, high = (x.cast(dtypes.uint64) for x in (start.minimum(end), start.maximum(end)))
+    magnitude = (high - low).minimum(reach).cast(dtypes.index)
+    return (start < end).where(magnitude, -magnitude)
 
 
 def _never_wraps(node: UOp) -> bool:

@@ -82,13 +82,19 @@ def _accumulate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     if not any(map(is_free, (*around, node.src[0]))):
         return None
     region = Region(node)
-    may_reorder = is_free(region.range) or any(map(_shows_loose_math, region.nodes))
+    is_loose = any(map(_shows_loose_math, region.nodes))
+
+    def may_reorder(memory: UOp, op: Ops) -> bool:
+        if is_free(region.range) or not memory.dtype.is_float:
+            return True
+        return is_loose and op is not Ops.MUL  # A part of a product may overflow.
+
     cells = {
         access: _Cell(memory, access.src[1], Reducer(access.arg, None))
         for memory, accesses in accumulators(region).items()
         for access in accesses
         if access.src[1] not in region.home and not memory.dtype.is_half
-        if may_reorder or not memory.dtype.is_float
+        if may_reorder(memory, access.arg)
     }
     if not cells:
         return None

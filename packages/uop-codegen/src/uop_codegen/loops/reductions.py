@@ -65,13 +65,17 @@ def find_reducers(region: Region) -> Reducers | None:
         steps = _steps(region, carried, users)
         if not steps or len({_op_of(step) for step in steps}) > 1 or carried.dtype.is_half:
             return None
-        op = _op_of(steps[0])
-        rounds = carried.dtype.is_float and op not in Group.IDEMPOTENT
-        is_strict = any(step.arg is Math.STRICT for step in steps)
-        if rounds and is_strict and region.range.arg.kind is AxisKind.ORDERED:
+        if region.range.arg.kind is AxisKind.ORDERED and any(map(_keeps_its_place, steps)):
             return None
-        found[carried.arg] = Reducer(op, steps[0].arg)
+        found[carried.arg] = Reducer(_op_of(steps[0]), steps[0].arg)
     return found
+
+
+def _keeps_its_place(step: UOp) -> bool:
+    """A part of a product may overflow where the running product does not."""
+    if not step.dtype.is_float or step.op in Group.IDEMPOTENT:
+        return False
+    return step.arg is not Math.FAST if step.op is Ops.MUL else step.arg is Math.STRICT
 
 
 def _op_of(step: UOp) -> Ops:
