@@ -1,5 +1,6 @@
 """Memory that is shared with NumPy and PyTorch."""
 
+import ctypes
 import gc
 
 import numpy as np
@@ -100,3 +101,63 @@ def test_read_only_memory_is_never_written():
         assert not np.from_dlpack(tensor).flags.writeable
         with pytest.raises(ValueError, match="read-only"):
             tensor[0] = 1
+
+
+def header_of(capsule):
+    """A versioned tensor as 32-bit words, of which 0 is the major version and 6 has the flags."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return (ctypes.c_uint32 * 20).from_address(pointer(capsule, b"dltensor_versioned"))
+
+
+class Producer:
+    """Gives a capsule that was made beforehand, and claims to be on a type of device."""
+
+    def __init__(self, array, kind=1):
+        self.capsule, self.kind = array.__dlpack__(max_version=(1, 0)), kind
+        self.header = header_of(self.capsule)
+
+    def __dlpack_device__(self):
+        return self.kind, 0
+
+    def __dlpack__(self, **protocol):
+        self.protocol = protocol
+        return self.capsule
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, 0), (False, 0), (True, 2)])
+def test_a_capsule_says_whether_it_is_a_copy(copy, flags):
+    capsule = uop.asarray(counting(3)).__dlpack__(max_version=(1, 0), copy=copy)
+    assert header_of(capsule)[6] == flags
+
+
+def test_a_later_major_version_is_refused_untouched():
+    producer = Producer(torch.ones(3, dtype=torch.bfloat16))
+    producer.header[0] = 2
+    before = producer.header[:]
+    with pytest.raises(BufferError, match="DLPack 2"):
+        uop.from_dlpack(producer)
+    assert producer.header[:] == before
+
+
+def test_the_producers_description_is_left_as_it_was():
+    producer = Producer(torch.ones(3, dtype=torch.bfloat16))
+    before = producer.header[:]
+    tensor = uop.from_dlpack(producer)
+    assert (tensor.dtype, producer.header[:]) == (uop.bfloat16, before)
+
+
+def test_a_byte_offset_moves_the_first_element():
+    producer = Producer(counting(5)[:3])
+    producer.header[18] = 8
+    assert uop.from_dlpack(producer).tolist() == [2, 3, 4]
+
+
+def test_a_producer_on_an_unknown_device_is_asked_for_a_copy_if_a_device_is_named():
+    metal, device = Producer(counting(3), kind=8), uop.zeros(1).device
+    for request in ({}, {"device": device, "copy": False}):
+        with pytest.raises(BufferError, match=r"type 8.*with a device"):
+            uop.from_dlpack(metal, **request)
+    assert uop.from_dlpack(metal, device=device).tolist() == [0, 1, 2]
+    assert metal.protocol["dl_device"] == (1, 0)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import uop
+from emulator.libcuda import MACHINE
 from emulator.machine import Allocation, Stream
 from uop.plugins.registry import get_device
 
@@ -45,6 +46,8 @@ class ByDlpack:
         return 2, 1
 
     def __dlpack__(self, *, stream=None, **protocol):
+        if MACHINE.stack[-1:] != [MACHINE.gpus[1]]:
+            raise BufferError("as PyTorch does, this exports only from the current GPU")
         self.stream, capsule = stream, self.array.__dlpack__(**protocol)
         header_of(capsule)[:2] = self.__dlpack_device__()
         return capsule

@@ -19,6 +19,9 @@ class CudaSharing(Sharing):
         self._context = context
         self.dlpack_device, self.stream = (_DLPACK_CUDA, index), stream
 
+    def current(self) -> Context:
+        return self._context
+
     def index_of(self, address: int) -> int:
         ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         with self._context:

@@ -84,7 +84,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
         return asarray(x, device=device, copy=copy)[...]
     if gpu_sharing.is_on_gpu(x):
         return asarray(from_cell(*gpu_sharing.share_in(x)), device=device, copy=copy)
-    array = dlpack.to_array(x)
+    array = dlpack.to_array(x, may_move=device is not None and copy is not False)
     return asarray(array, device=device, copy=copy or (copy is None and not host.can_share(array)))
 
 

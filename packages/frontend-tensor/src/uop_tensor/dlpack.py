@@ -19,8 +19,11 @@ from uop.dtypes import DType
 HOST = (1, 0)
 """DLPack's type and index of the device for the host's memory."""
 
+_ADDRESSABLE = (1, 3, 11, 13)
+"""The types of device whose memory the host can read: its own, pinned, and managed."""
 _UNSIGNED, _BFLOAT = 1, 4
-_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_IS_COPIED = 2
+_VERSIONED, _UNVERSIONED = b"dltensor_versioned", b"dltensor"
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -51,11 +54,36 @@ class _Labels(ctypes.Structure):
     )
 
 
+class _Versioned(ctypes.Structure):
+    """The start of a `DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("labels", _Labels),
+    )
+
+
 def _labels(capsule: object) -> _Labels:
     name = _capsule_name(capsule)
-    if name not in _TENSOR_OFFSETS:
+    if name == _UNVERSIONED:
+        return _Labels.from_address(_capsule_pointer(capsule, name))
+    if name != _VERSIONED:
         raise BufferError(f"__dlpack__ gave a capsule named {name!r}, which is no unused tensor")
-    return _Labels.from_address(_capsule_pointer(capsule, name) + _TENSOR_OFFSETS[name])
+    header = _Versioned.from_address(_capsule_pointer(capsule, name))
+    if (major := header.version[0]) > 1:  # The rest may then be laid out in another way.
+        raise BufferError(f"__dlpack__ gave a tensor of DLPack {major}, and uop reads DLPack 1")
+    labels: _Labels = header.labels
+    return labels
+
+
+def marked_as_copy(capsule: Any) -> Any:
+    """It tells the consumer that nothing else has this memory."""
+    if _capsule_name(capsule) == _VERSIONED:
+        _Versioned.from_address(_capsule_pointer(capsule, _VERSIONED)).flags |= _IS_COPIED
+    return capsule
 
 
 def to_capsule(array: NDArray[Any], **protocol: Any) -> Any:
@@ -70,22 +98,28 @@ class _Relabelled:
     def __init__(self, producer: Any, stream: int | None = None) -> None:
         """A stream is given for a producer on a GPU."""
         self._producer, self._stream = producer, stream
-        self.is_bfloat = False
 
     def __dlpack__(self, **protocol: Any) -> Any:
         if self._stream is not None:
             protocol["stream"] = self._stream
         capsule = self._producer.__dlpack__(**protocol)
-        labels = _labels(capsule)
+        self._labels = labels = _labels(capsule)
+        self._own = labels.device[:], labels.code
         if labels.code == _BFLOAT:
-            self.is_bfloat, labels.code = True, _UNSIGNED
+            labels.code = _UNSIGNED
         if self._stream is not None:
             labels.device[:] = HOST
         return capsule
 
+    def take(self, **request: Any) -> NDArray[Any]:
+        """The labels are put back, since they are the producer's, and its deleter may read them."""
+        array = np.from_dlpack(self, **request)
+        self._labels.device[:], self._labels.code = self._own
+        return array.view(dtypes.bfloat16.numpy) if self._labels.code == _BFLOAT else array
 
-def to_array(producer: Any) -> NDArray[Any]:
-    """An array over the producer's memory."""
+
+def to_array(producer: Any, *, may_move: bool = False) -> NDArray[Any]:
+    """An array over the producer's memory. If it `may_move`, a device is asked for a copy."""
     if isinstance(producer, np.ndarray):
         return producer
     if not hasattr(producer, "__dlpack__"):
@@ -93,9 +127,15 @@ def to_array(producer: Any) -> NDArray[Any]:
             f"from_dlpack needs an object with __dlpack__, not {type(producer).__name__}. "
             "Use uop.asarray."
         )
-    source = _Relabelled(producer)
-    array = np.from_dlpack(source)
-    return array.view(dtypes.bfloat16.numpy) if source.is_bfloat else array
+    kind, _ = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else HOST
+    if kind in _ADDRESSABLE:
+        return _Relabelled(producer).take()
+    if not may_move:
+        raise BufferError(
+            f"uop cannot share memory on a device of DLPack's type {int(kind)}. "
+            "For a copy, call uop.from_dlpack with a device, and without copy=False."
+        )
+    return _Relabelled(producer).take(device="cpu")
 
 
 class _Unread:
@@ -107,13 +147,11 @@ class _Unread:
 
 def to_region(producer: Any, stream: int) -> Region:
     """The producer makes `stream` wait for its pending work."""
-    source = _Relabelled(producer, stream)
-    owner = _Unread(array := np.from_dlpack(source))
-    interface, strides = array.__array_interface__, array.strides
+    owner = _Unread(array := _Relabelled(producer, stream).take())
+    (address, is_read_only), kind = array.__array_interface__["data"], array.dtype
+    shape, strides = array.shape, array.strides
     del array
-    dtype = dtypes.bfloat16 if source.is_bfloat else dtypes.as_dtype(np.dtype(interface["typestr"]))
-    address, is_read_only = interface["data"]
-    return Region(address, dtype, interface["shape"], strides, not is_read_only, owner)
+    return Region(address, dtypes.as_dtype(kind), shape, strides, not is_read_only, owner)
 
 
 def region_to_capsule(

@@ -58,7 +58,9 @@ def share_in(obj: Any) -> tuple[Cell, View]:
 
 def _by_dlpack(obj: Any) -> tuple[str, Region]:
     device = get_device(f"cuda:{obj.__dlpack_device__()[1]}").name
-    return device, dlpack.to_region(obj, _sharing(device).stream)
+    sharing = _sharing(device)
+    with sharing.current():  # PyTorch refuses to export from any other GPU.
+        return device, dlpack.to_region(obj, sharing.stream)
 
 
 def _by_interface(obj: Any) -> tuple[str, Region]:

@@ -131,9 +131,13 @@ def may_repeat(layout: Layout) -> bool:
     return False
 
 
+def can_address(device: str) -> bool:
+    return get_device(device).allocate(0).host_array() is not None
+
+
 def share_out(cell: StoredCell, view: View) -> NDArray[Any]:
     """An array over the cell's own memory, which stays where it is from now on."""
-    data = cell.storage.share().host_array()
+    data = cell.storage.share().host_array() if can_address(cell.device) else None
     if data is None:
         raise BufferError(f"the host cannot address the memory of {cell.device}: use .numpy()")
     dtype = cell.version.dtype

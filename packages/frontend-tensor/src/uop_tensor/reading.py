@@ -109,20 +109,21 @@ class Reading:
         copy: bool | None = None,
     ) -> Any:
         cell = self._cell.stored("DLPack")
-        if (sharing := get_device(cell.device).sharing) is not None:
-            if dl_device is None or tuple(dl_device) == sharing.dlpack_device:
-                if copy:
-                    own = Storage(views.apply(cell.version, self._view), cell.device)
-                    return gpu_sharing.to_capsule(StoredCell(own), (), max_version)
+        sharing = get_device(cell.device).sharing
+        if sharing is not None and (dl_device is None or tuple(dl_device) == sharing.dlpack_device):
+            if not copy:
                 return gpu_sharing.to_capsule(cell, self._view, max_version)
-            stream, copy = None, copy is not False
-        array = self.numpy() if copy else host.share_out(cell, self._view)
-        return dlpack.to_capsule(array, stream=stream, max_version=max_version, dl_device=dl_device)
+            own = Storage(views.apply(cell.version, self._view), cell.device)
+            return dlpack.marked_as_copy(gpu_sharing.to_capsule(StoredCell(own), (), max_version))
+        protocol = {"max_version": max_version, "dl_device": dl_device}
+        if copy or (copy is None and dl_device is not None and not host.can_address(cell.device)):
+            return dlpack.marked_as_copy(dlpack.to_capsule(self.numpy(), **protocol))
+        return dlpack.to_capsule(host.share_out(cell, self._view), stream=stream, **protocol)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         if (sharing := get_device(self._cell.device).sharing) is not None:
             return sharing.dlpack_device
-        if get_device(self._cell.device).allocate(0).host_array() is None:
+        if not host.can_address(self._cell.device):
             raise BufferError(f"the host cannot address the memory of {self._cell.device}")
         return dlpack.HOST
 

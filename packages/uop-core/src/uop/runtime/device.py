@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from uop.errors import DeviceError
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     import numpy as np
     from numpy.typing import NDArray
 
@@ -91,6 +93,10 @@ class Sharing(ABC):
     """The queue, as `__dlpack__` is told of it."""
     alignment: int
     """What every buffer's address must be a multiple of."""
+
+    @abstractmethod
+    def current(self) -> AbstractContextManager[object]:
+        """Within it, other libraries take this device for the thread's current one."""
 
     @abstractmethod
     def index_of(self, address: int) -> int:
