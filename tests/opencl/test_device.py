@@ -104,10 +104,12 @@ def test_with_no_disk_cache_the_driver_is_not_asked_for_a_binary():
 
 
 def test_gpus_are_numbered_first_and_a_broken_platform_hides_no_other(monkeypatch):
-    def device(name, kind, available=True):
+    def device(name, kind, available=True, version="OpenCL 1.2", profile="FULL_PROFILE"):
         platform = SimpleNamespace(name="mock")
-        usable = {"available": available, "compiler_available": True}
-        return SimpleNamespace(name=name, type=kind, platform=platform, **usable)
+        usable = {"available": available, "compiler_available": True, "extensions": ""}
+        return SimpleNamespace(
+            name=name, type=kind, platform=platform, version=version, profile=profile, **usable
+        )
 
     def broken():
         cl.Buffer(opencl()._context, 0, 0)
@@ -117,6 +119,8 @@ def test_gpus_are_numbered_first_and_a_broken_platform_hides_no_other(monkeypatc
     listings = [
         lambda: [device("slow", cpu)],
         broken,
+        lambda: [device("old", gpu, version="OpenCL 1.1 Mesa")],
+        lambda: [device("with no int64", gpu, profile="EMBEDDED_PROFILE")],
         lambda: [device("busy", gpu, False), device("first", gpu), device("second", gpu)],
     ]
     monkeypatch.setattr(
@@ -189,6 +193,35 @@ def test_memory_that_the_driver_cannot_get_is_an_error_and_no_crash():
             print("out of memory" in str(error), x.tolist())
         """
     assert in_new_process(code) == "True [1, 2]\n"
+
+
+def test_a_launch_with_no_memory_never_repeats_an_earlier_write(monkeypatch):
+    x, enqueue, calls = uop.asarray(np.arange(8.0), device="opencl"), cl.enqueue_nd_range_kernel, []
+
+    def fail_the_second(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
+            raise cl.MemoryError(cl._cl._ErrorRecord("clEnqueueNDRangeKernel", code, ""))
+        return enqueue(*arguments)
+
+    x += 1
+    y = (x.sum().contiguous() + x[::-1]).contiguous().sum()
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", fail_the_second)
+    with pytest.raises(DeviceError, match=r"cannot launch .*ALLOCATION_FAILURE"):
+        y.realize()
+    with pytest.raises(RuntimeError, match="lost"):
+        x.numpy()
+
+
+def test_dlpack_gives_the_host_a_copy_and_a_refusal_leaves_the_tensor_lazy():
+    x = uop.asarray([1, 2], device="opencl")
+    assert np.from_dlpack(x, device="cpu").tolist() == [1, 2]
+    with pytest.raises(BufferError, match="cannot address"):
+        np.from_dlpack(x, device="cpu", copy=False)
+    with uop.profile() as profile:
+        x * 2
+    assert not profile.launches
 
 
 def test_tensors_on_two_devices_are_refused():

@@ -35,7 +35,8 @@ def _guarded(name, function):
                 MACHINE.calls[name] += 1
                 if name not in _BEFORE_START:
                     MACHINE.require_started()
-                return function(*arguments) or 0
+                refusals = MACHINE.refusals.get(name)
+                return (refusals and refusals.pop(0)) or function(*arguments) or 0
             except RefusedError as error:
                 return error.args[0]
             except Exception:  # noqa: BLE001

@@ -153,6 +153,8 @@ class Machine:
         self.start_error, self.version, self.process = 0, 13_000, None
         self.objects, self.pinned = {}, {}
         self.violations, self.calls = [], Counter()
+        self.refusals = {}
+        """For a function of the driver, the errors of its next calls. A call with 0 is made."""
         self._handles = itertools.count(0x1000, 0x10)
         self._threads = threading.local()
 

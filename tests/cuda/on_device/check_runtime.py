@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import uop
-from emulator.machine import ILLEGAL_ADDRESS, Executable, Module
+from emulator.machine import ILLEGAL_ADDRESS, OUT_OF_MEMORY, Executable, Module
 from uop.ir import Signature, loops
 from uop.plugins.registry import get_device
 from uop.runtime.device import Invocation
@@ -204,6 +204,26 @@ class TestBadInput:
             wide.realize()
         del held
         assert wide.numpy()[-1].tolist() == list(range(1, 9))
+
+    def test_a_launch_with_no_memory_never_repeats_an_earlier_write(self, machine, monkeypatch):
+        x = uop.asarray(counting(8))
+        x += 1
+        y = (x.sum().contiguous() + x[::-1]).contiguous().sum()
+        monkeypatch.setitem(machine.refusals, "cuLaunchKernel", [0, OUT_OF_MEMORY])
+        with pytest.raises(uop.DeviceError, match="no memory left to launch"):
+            y.realize()
+        with pytest.raises(RuntimeError, match="lost"):
+            x.numpy()
+
+    @pytest.mark.parametrize("call", ["cuGraphInstantiateWithFlags", "cuGraphLaunch"])
+    def test_a_graph_with_no_memory_is_launched_directly(self, device, machine, monkeypatch, call):
+        memories, program = [upload(device, np.zeros(4, np.int32)) for _ in "ab"], increment(device)
+        batch = device.prepare([Invocation(program, (0, 1), ()), Invocation(program, (1, 0), ())])
+        monkeypatch.setitem(machine.refusals, call, [OUT_OF_MEMORY])
+        for _ in range(3):
+            device.queue.submit(batch, memories, [], uop.current_options())
+        assert not machine.refusals[call]
+        assert download(device, memories[1], np.int32).tolist() == [6] * 4
 
     def test_a_faulted_gpu_says_so_and_the_other_works(self, machine, monkeypatch):
         x = uop.asarray(counting(8), device="cuda:1")

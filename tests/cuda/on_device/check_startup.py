@@ -38,6 +38,12 @@ def test_an_old_driver(machine, monkeypatch):
     assert_refused(r"this one is for 12\.4\. Update the driver")
 
 
+@pytest.mark.parametrize("error", [2, 46], ids=["full", "held exclusively"])
+def test_a_gpu_that_another_process_has_taken(machine, monkeypatch, error):
+    monkeypatch.setitem(machine.refusals, "cuDevicePrimaryCtxRetain", [error])
+    assert_refused("cuda:0 could not be opened.*nvidia-smi")
+
+
 def test_no_pycuda(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycuda.driver", None)
     assert_refused("pip install pycuda")

@@ -42,7 +42,13 @@ def open_device(index: int) -> CudaDevice:
         raise DeviceError(f"there is no cuda:{index}: the driver sees {names}")
     from uop_cuda.device import CudaDevice  # noqa: PLC0415
 
-    return CudaDevice(driver, index)
+    try:
+        return CudaDevice(driver, index)
+    except (driver.pycuda.Error, MemoryError) as error:
+        raise DeviceError(
+            f"cuda:{index} could not be opened ({error}). Another process may have filled it, or "
+            "may hold it exclusively: check nvidia-smi."
+        ) from error
 
 
 @cache

@@ -77,11 +77,13 @@ class Batch:
             if any(len(calls) > _MOST_PHASES for calls in changes.values()):
                 return False
             self._given = [None] * len(given)  # In case an update fails halfway.
-            graph = self._updated(changes)
-            if graph is None:
+            try:
+                if (graph := self._updated(changes)) is None:
+                    return False
+                self._given = list(given)
+                graph.launch(stream)
+            except MemoryError:  # A graph takes memory of its own, and direct launches do not.
                 return False
-            self._given = list(given)
-            graph.launch(stream)
         return True
 
     def _updated(self, changes: dict[int, list[_Call]]) -> _Graph | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from uop.errors import DeviceError
 from uop_codegen.cstyle import entry_name
 from uop_codegen.gpu import Launch
 from uop_cuda.context import Context, Owned
@@ -46,7 +47,16 @@ class Entry:
 
     def launch(self, launch: Launch, stream: Any) -> None:
         grid, block, arguments = (launch.groups,), (launch.threads,), pack_arguments(launch)
-        self._module.functions.thing[self._name]._launch_kernel(grid, block, arguments, 0, stream)
+        module = self._module
+        try:
+            module.functions.thing[self._name]._launch_kernel(grid, block, arguments, 0, stream)
+        except module.context.pycuda.MemoryError as error:
+            # The threads' stacks are allocated only now. A MemoryError would promise that the
+            # launches before this one have written nothing.
+            raise DeviceError(
+                f"{module.context.name} has no memory left to launch {self._name} ({error}). "
+                "Drop some tensors."
+            ) from error
 
     @cached_property
     def handle(self) -> Any:

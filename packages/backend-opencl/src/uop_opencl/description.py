@@ -13,6 +13,8 @@ from uop_codegen.cstyle import EXCHANGE_BYTES, common_ops
 _THREADS = 256
 """Every GPU runs groups of this size even if they need many registers."""
 _GPU_LOCAL_MEMORY = 48 << 10
+_RESERVED_BYTES = 1 << 10
+"""Of a GPU's local memory, for aligning the arrays, and for what the driver keeps there."""
 _SCALAR_BYTES = 256
 """Of a kernel's parameters, the part that is kept for scalars and scratch."""
 
@@ -26,9 +28,9 @@ def describe(device: cl.Device, *, as_gpu: bool) -> Description:
     if "cl_khr_fp64" in device.extensions.split():
         floats[dtypes.float64] = device.double_fp_config
     parts = (device.platform.version, device.name, device.driver_version)
-    local_memory = (
-        min(device.local_mem_size, _GPU_LOCAL_MEMORY) if as_gpu else device.local_mem_size
-    )
+    local_memory = device.local_mem_size
+    if as_gpu:
+        local_memory = min(local_memory, _GPU_LOCAL_MEMORY) - _RESERVED_BYTES
     vector_bytes = 16 if as_gpu else 4 * device.native_vector_width_float
     return Description(
         target=", ".join(part.strip() for part in parts),

@@ -26,9 +26,10 @@ def find_device(index: int) -> cl.Device:
     devices = sorted(_all_devices(), key=_rank)
     if not devices:
         raise DeviceError(
-            "opencl found no platform with a usable device. Install your GPU's OpenCL driver, or "
-            "PoCL to run on the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd). PoCL "
-            "also needs a folder that it can write: set POCL_CACHE_DIR if your home is read-only."
+            "opencl found no platform with a usable device, of OpenCL 1.2 or later. Install your "
+            "GPU's OpenCL driver, or PoCL to run on the CPU (on Debian and Ubuntu: apt install "
+            "pocl-opencl-icd). PoCL also needs a folder that it can write: set POCL_CACHE_DIR if "
+            "your home is read-only."
         )
     if len(devices) == 1 and devices[0].type & cl.device_type.CPU and 0 <= index < MOST_PARTS:
         return devices[0]
@@ -52,7 +53,14 @@ def _all_devices() -> list[cl.Device]:
             devices += platform.get_devices()
         except cl.Error:  # A driver whose hardware is absent must not hide the others.
             continue
-    return [device for device in devices if device.available and device.compiler_available]
+    return list(filter(_is_usable, devices))
+
+
+def _is_usable(device: cl.Device) -> bool:
+    """Before 1.2 a driver lacks calls that the queue makes. Indices need 64-bit integers."""
+    is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+    has_int64 = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions.split()
+    return bool(device.available and device.compiler_available) and has_int64 and not is_old
 
 
 def _rank(device: cl.Device) -> tuple[bool, bool]:

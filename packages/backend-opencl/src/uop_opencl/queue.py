@@ -152,11 +152,15 @@ class OpenClQueue(GridQueue):
         arguments += [scalar.tobytes() for scalar in launch.scalars]
         threads = launch.threads
         with self._lock:
-            for number, argument in enumerate(arguments):
-                kernel.set_arg(number, argument)
-            return cl.enqueue_nd_range_kernel(
-                self._queue, kernel, (launch.groups * threads,), (threads,)
-            )
+            try:
+                for number, argument in enumerate(arguments):
+                    kernel.set_arg(number, argument)
+                return cl.enqueue_nd_range_kernel(
+                    self._queue, kernel, (launch.groups * threads,), (threads,)
+                )
+            except cl.Error as error:
+                # Never a MemoryError, which promises that no launch before this one has written.
+                raise DeviceError(f"{self._name} cannot launch {launch.entry}: {error}") from error
 
     def record(self) -> OpenClEvent:
         with driver_calls(self._name):
