@@ -35,9 +35,11 @@ def failure_of(fault, folder):
         ("raises", r"on this rank alone\nuop: rank 1 of 2 .* raised ZeroDivisionError"),
         ("fails in a run", r"no scratch\nuop: rank 1 of 2 .* raised MemoryError"),
         ("calls os._exit", DIED),
+        ("is interrupted agreeing", r"uop: rank 1 of 2 .* raised KeyboardInterrupt"),
+        ("is interrupted reading", r"uop: rank 1 of 2 .* raised KeyboardInterrupt"),
         ("exits", r"rank 0, at .*faults.py:\d+: .*\n  rank 1: has reached the end of its program"),
     ],
-    ids=lambda value: value if len(value) < 20 else "",
+    ids=lambda value: value if len(value) < 24 else "",
 )
 def test_the_job_fails_and_names_the_rank_that(fault, message, tmp_path):
     output = failure_of(fault, tmp_path)
@@ -74,6 +76,24 @@ def test_mpi_is_not_loaded_without_a_launcher_or_when_turned_off(variables):
 def test_the_launcher_of_another_mpi_is_an_error_and_not_two_separate_jobs():
     done = run_alone("import uop", OMPI_COMM_WORLD_RANK="0", OMPI_COMM_WORLD_SIZE="2")
     assert re.search(r"RankError: the launcher started 2 ranks, but .* sees 1", done.stderr)
+
+
+def test_an_mpi_that_is_finalized_is_an_error_and_no_abort():
+    done = run_alone(
+        "from mpi4py import MPI; MPI.Finalize()\n"
+        "import os; os.environ['PMI_RANK'] = '0'; import uop"
+    )
+    assert "RankError: the program has finalized MPI" in done.stderr
+
+
+def test_an_mpi_for_one_thread_is_never_called_from_another():
+    done = run_alone(
+        "import threading; from mpi4py import MPI; from uop_mpi.job import Job\n"
+        "job = Job(finalize=False)\n"
+        "threading.Thread(target=job.agree, args=['a sum']).start()",
+        MPI4PY_RC_THREAD_LEVEL="funneled",
+    )
+    assert re.search(r"RankError: .*started for one thread alone", done.stderr), done.stderr
 
 
 def test_a_missing_mpi_library_says_what_to_install(tmp_path):

@@ -12,6 +12,7 @@ from support.mpi_jobs import ON_RANKS, output_of_job
 ON_EITHER = [
     "a_rank_needs_memory_for_its_share_alone",
     "each_rank_holds_its_own_shard",
+    "no_call_of_mpis_is_given_more_than_its_counts_hold",
     "a_disagreement_raises_on_every_rank_and_loses_nothing",
     "a_checkpoint_is_the_file_that_one_device_writes",
     "a_full_disk_fails_a_save_on_every_rank_and_keeps_the_old_file",

@@ -26,6 +26,7 @@ from support import split_examples
 from uop import nn
 from uop.ir import Ops
 from uop.plugins.registry import get_device
+from uop.runtime.meshes.transport import Message
 from uop_conformance.random_placements import check_sharded
 from uop_llvm import host
 from uop_llvm.pool import the_pool
@@ -104,6 +105,43 @@ def collectives_are_mpis_own_on_any_device():
             np.testing.assert_array_equal(held(memory), ramp * factor)
         if RANK == 0:
             np.testing.assert_array_equal(held(part), ramps[2] * factor)
+
+
+def no_call_of_mpis_is_given_more_than_its_counts_hold():
+    way, limit = get_device("+".join(DEVICES)).transport, 24
+    communicator = way._communicator
+
+    class Narrow:
+        def __getattr__(self, name):
+            def call(*arguments):
+                buffers = [x[0] for x in arguments if isinstance(x, list)]
+                assert all(x.nbytes <= limit for x in buffers if isinstance(x, np.ndarray)), name
+                return getattr(communicator, name)(*arguments)
+
+            return call
+
+    def on_device(array):
+        return {RANK: get_device("cpu").adopt(array.view(np.uint8))}
+
+    add, factor = (Ops.ADD, uop.float32), SIZE * (SIZE + 1) // 2
+    counts, ramp = [15, 0, 7][:SIZE], np.arange(22, dtype=np.float32)
+    start, terms = sum(counts[:RANK]), ramp[: sum(counts)] * (RANK + 1)
+    total, part, whole = terms.copy(), np.zeros(counts[RANK], "f4"), np.zeros((SIZE, 64), "f4")
+    sizes, own, received = [4 * n for n in counts], terms[: counts[RANK]], np.zeros_like(terms)
+    halo = Message(0, 1, on_device(terms)[RANK], on_device(received)[RANK])
+    with (
+        mock.patch.object(transport, "MOST_BYTES", limit),
+        mock.patch.object(way, "_communicator", Narrow()),
+    ):
+        way.all_reduce(*add, {RANK: [on_device(total)[RANK]]}).wait()
+        way.reduce_scatter(*add, counts, on_device(terms), on_device(part)).wait()
+        way.all_gather(sizes, 256, on_device(own), on_device(whole.reshape(-1))).wait()
+        way.exchange([halo]).wait()
+    np.testing.assert_array_equal(total, ramp[: len(total)] * factor)
+    np.testing.assert_array_equal(part, ramp[start : start + len(part)] * factor)
+    for member, count in enumerate(counts):
+        np.testing.assert_array_equal(whole[member, :count], ramp[:count] * (member + 1))
+    np.testing.assert_array_equal(received, ramp[: len(received)] * (RANK == 1))
 
 
 def a_disagreement_raises_on_every_rank_and_loses_nothing():

@@ -46,10 +46,16 @@ elif IS_FAULTY and FAULT == "calls os._exit":
     os._exit(0)
 elif IS_FAULTY and FAULT == "exits":
     sys.exit(0)
+elif IS_FAULTY and FAULT.startswith("is interrupted"):
+    wait = "agreement.wait_for_ranks" if "agreeing" in FAULT else "transport.wait_for_data"
+    interrupt = mock.patch(f"uop_mpi.{wait}", side_effect=KeyboardInterrupt)
+    with interrupt, contextlib.suppress(KeyboardInterrupt):
+        x.numpy()
 elif FAULT == "fails in a run":
     if IS_FAULTY:
         CpuQueue.submit = mock.Mock(side_effect=MemoryError("no scratch"))
     with contextlib.suppress(MemoryError):
         x.sum().item()
 x.numpy()
+x.numpy()  # The other rank may have got all that it needs for the first.
 print("went on")

@@ -48,7 +48,13 @@ class Job:
             raise RankError("MPI has been finalized, so the other shards cannot be reached")
         if self._thread is not threading.current_thread():
             self._change_thread()
-        self._agreement.require(what)
+        try:
+            self._agreement.require(what)
+        except RankError:
+            raise
+        except BaseException as error:  # The others take this rank for agreed, and wait for data.
+            self.ending.fail(error)
+            raise
 
     def _change_thread(self) -> None:
         """Two threads would start their collectives in another order on each rank."""
@@ -57,6 +63,11 @@ class Job:
             raise RankError(
                 f"the thread {current.name!r} needs the other ranks, but {self._thread.name!r} "
                 "talks to them. Compute and read sharded tensors in one thread."
+            )
+        if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():
+            raise RankError(
+                f"the thread {current.name!r} needs the other ranks, but MPI was started for one "
+                "thread alone. Use that thread, or start MPI with MPI.THREAD_SERIALIZED or above."
             )
         self._thread = current
 

@@ -40,9 +40,8 @@ def _the_job() -> Job | None:
     is_off = os.environ.get(_SWITCH, "").strip().lower() in {"0", "false", "no", "off"}
     if is_off or not any(name in os.environ for name in LAUNCHER_VARIABLES):
         return None
-    os.environ[_SWITCH] = (
-        "0"  # A process that this one starts inherits its variables, not its rank.
-    )
+    # A process that this one starts inherits its variables, not its rank.
+    os.environ[_SWITCH] = "0"
     finalize = _start_mpi()
     from uop_mpi.job import Job  # noqa: PLC0415
 
@@ -65,6 +64,11 @@ def _start_mpi() -> bool:
             "Name the cluster's in MPI4PY_LIBMPI, or in a checkout of uop run: "
             'pip install ".[mpi]"'
         ) from None
+    if MPI.Is_finalized():  # Any other call would abort the process.
+        raise RankError(
+            "the program has finalized MPI, which cannot start again. Import uop before that, "
+            f"or set {_SWITCH}=0 for each process to work alone."
+        )
     if not MPI.Is_initialized():
         MPI.Init_thread()
         is_ours = True

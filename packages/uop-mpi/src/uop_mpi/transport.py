@@ -26,6 +26,8 @@ Bytes = NDArray[np.uint8]
 
 PACKED_BELOW = 128 << 10
 """Bytes under which two copies cost less than an all-reduce of its own."""
+MOST_BYTES = 1 << 30
+"""In one call. Before MPI 4, and so in Open MPI 5, counts and offsets have 32 bits."""
 # MPI has no half floats. Integers are added as unsigned, which wrap to the same bits.
 _SUMMED_AS = {
     dtypes.float32: MPI.FLOAT,
@@ -42,11 +44,17 @@ def _in_place(memory: Memory) -> Bytes | None:
     return memory.host_array() if memory.nbytes else None
 
 
+def _pieces(array: Bytes) -> list[Bytes]:
+    if array.size <= MOST_BYTES:
+        return [array]
+    return [array[start : start + MOST_BYTES] for start in range(0, array.size, MOST_BYTES)]
+
+
 class _Collective(Event):
     """Requests, the arrays that they use, and what is left to do once they are complete."""
 
     def __init__(self, job: Job, device: Device) -> None:
-        self._progress, self._queue = job.progress, device.queue
+        self._progress, self._ending, self._queue = job.progress, job.ending, device.queue
         self._requests: list[MPI.Request] = []
         self._arrays: list[Bytes] = []
         self._finishes: list[Callable[[], object]] = []
@@ -95,7 +103,11 @@ class _Collective(Event):
         requests, self._requests = self._requests, []
         if requests:
             self._progress.add(-1)
-            wait_for_data(partial(MPI.Request.Testall, requests))
+            try:
+                wait_for_data(partial(MPI.Request.Testall, requests))
+            except BaseException as error:  # MPI would go on writing to arrays that are released.
+                self._ending.fail(error)
+                raise
         while self._finishes:
             self._finishes.pop()()
 
@@ -133,9 +145,8 @@ class MpiTransport(Transport):
         if small := [memory for memory in bucket if 0 < memory.nbytes < PACKED_BELOW]:
             groups.append(small)
         start = partial(self._communicator.Iallreduce, MPI.IN_PLACE)
-        return collective.started(
-            [start([collective.updating(group), _SUMMED_AS[dtype]], MPI.SUM) for group in groups]
-        )
+        pieces = (piece for group in groups for piece in _pieces(collective.updating(group)))
+        return collective.started([start([x, _SUMMED_AS[dtype]], MPI.SUM) for x in pieces])
 
     def reduce_scatter(
         self,
@@ -148,10 +159,18 @@ class MpiTransport(Transport):
         collective, kind = _Collective(self._job, self._device), _SUMMED_AS[dtype]
         source = collective.reading(sources[self._rank])
         target = collective.writing(targets[self._rank])
-        request = self._communicator.Ireduce_scatter(
-            [source, kind], [target, kind], counts, MPI.SUM
-        )
-        return collective.started([request])
+        communicator = self._communicator
+        if sum(counts) * dtype.itemsize <= MOST_BYTES:
+            request = communicator.Ireduce_scatter([source, kind], [target, kind], counts, MPI.SUM)
+            return collective.started([request])
+        requests, ends = [], np.cumsum(counts) * dtype.itemsize
+        for member, terms in enumerate(np.split(source, ends)[:-1]):
+            for number, piece in enumerate(_pieces(terms)):
+                start = number * MOST_BYTES
+                into = [target[start : start + piece.size], kind] if member == self._rank else None
+                if piece.size:
+                    requests.append(communicator.Ireduce([piece, kind], into, MPI.SUM, member))
+        return collective.started(requests)
 
     def all_gather(
         self,
@@ -164,22 +183,34 @@ class MpiTransport(Transport):
         source = collective.reading(sources[self._rank])
         target = collective.writing(targets[self._rank])
         offsets = [member * stride if size else 0 for member, size in enumerate(sizes)]
-        request = self._communicator.Iallgatherv(
-            [source, sizes[self._rank], MPI.BYTE], [target, sizes, offsets, MPI.BYTE]
+        if stride * len(sizes) <= MOST_BYTES:
+            request = self._communicator.Iallgatherv(
+                [source, sizes[self._rank], MPI.BYTE], [target, sizes, offsets, MPI.BYTE]
+            )
+            return collective.started([request])
+        parts = [target[start : start + size] for start, size in zip(offsets, sizes, strict=True)]
+        parts[self._rank][:] = source[: sizes[self._rank]]
+        return collective.started(
+            [
+                self._communicator.Ibcast([piece, MPI.BYTE], member)
+                for member, part in enumerate(parts)
+                for piece in _pieces(part)
+            ]
         )
-        return collective.started([request])
 
     def exchange(self, messages: Sequence[Message]) -> Event:
         """No tag is needed: messages between two ranks match in the order that both list them."""
         collective, communicator = _Collective(self._job, self._device), self._communicator
         requests = [
-            communicator.Irecv([collective.writing(message.received), MPI.BYTE], message.source)
+            communicator.Irecv([piece, MPI.BYTE], message.source)
             for message in messages
             if message.target == self._rank and message.received is not None
+            for piece in _pieces(collective.writing(message.received))
         ]
         requests += [
-            communicator.Isend([collective.reading(message.sent), MPI.BYTE], message.target)
+            communicator.Isend([piece, MPI.BYTE], message.target)
             for message in messages
             if message.source == self._rank and message.sent is not None
+            for piece in _pieces(collective.reading(message.sent))
         ]
         return collective.started(requests)

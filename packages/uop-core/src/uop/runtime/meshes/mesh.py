@@ -129,8 +129,8 @@ class _MeshQueue(Queue):
     def _gathered(self, source: Shards, sizes: Sequence[int]) -> list[tuple[Device, Memory]]:
         """Every member's part, on a device of this process."""
         transport, stride = self._mesh.transport, -(-max(sizes) // ALIGNMENT) * ALIGNMENT
-        transport.agree(f"read {source.nbytes} bytes, {source.split}")
         wholes = {k: device.allocate(stride * len(sizes)) for k, device in self._local.items()}
+        transport.agree(f"read {source.nbytes} bytes, {source.split}")
         transport.all_gather(sizes, stride, source.parts, wholes).wait()
         member, whole = next(iter(wholes.items()))
         return [(self._local[member], whole.view(k * stride, n)) for k, n in enumerate(sizes)]
