@@ -40,15 +40,16 @@ def log2(f: Format, x: UOp) -> UOp:
 
 def _normalize(f: Format, x: UOp) -> tuple[UOp, UOp]:
     """`e` and `u`, both exact, with `x = 2^e (1 + u)`, for a positive and finite x."""
-    subnormal = x < 2.0 ** (1 - f.bias)
-    bits = bits_of(subnormal.where(x * 2.0**f.fraction_bits, x))
+    digits, one = f.fraction_bits, f.bias << f.fraction_bits
+    # The bits of `x * 2^digits`, which is normal. Its exponent may spill into the sign's place.
+    is_subnormal = x < 2.0 ** (1 - f.bias)
+    bits = is_subnormal.where(bits_of(x * 2.0**digits), bits_of(x) + (digits << digits))
     # Adding this carries into the exponent just where the significand passes sqrt(2).
-    carry = round((2 - math.sqrt(2)) * 2**f.fraction_bits)
-    field = (bits + carry) >> f.fraction_bits
-    m = (bits - ((field - f.bias) << f.fraction_bits)).bitcast(x.dtype)
-    shifted = (field | bits_of(UOp.const(f.shifter, x.dtype))).bitcast(x.dtype)
-    offset = f.shifter + f.bias
-    return shifted - subnormal.where(UOp.const(offset + f.fraction_bits, x.dtype), offset), m - 1.0
+    carry = round((2 - math.sqrt(2)) * 2**digits)
+    bits += carry
+    m = ((bits & (1 << digits) - 1) + (one - carry)).bitcast(x.dtype)
+    shifted = (bits >> digits | bits_of(UOp.const(f.shifter, x.dtype))).bitcast(x.dtype)
+    return shifted - (f.shifter + f.bias + digits), m - 1.0
 
 
 def _ratio(f: Format, u: UOp) -> Pair:
