@@ -6,7 +6,7 @@ import pytest
 import uop
 from support.fast_loops import Lowered, shrink_the_cuts
 from uop.ir import AxisKind, Ops
-from uop_codegen.lanes.region import Region
+from uop_codegen.region import Region
 
 INT64 = np.iinfo(np.int64)
 

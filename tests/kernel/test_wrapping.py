@@ -8,7 +8,7 @@ import pytest
 import uop
 from support.fast_loops import Lowered
 from uop.ir import AxisKind, Ops
-from uop_codegen.lanes.region import Region
+from uop_codegen.region import Region
 from uop_conformance.random_kernels import define
 
 INDICES = [

@@ -18,7 +18,7 @@ from uop.ir.algebra import simplify
 from uop.ir.args import Space
 from uop.ir.loops import load, memory_of, new_range, store
 from uop.ir.rewrite import substitute
-from uop_codegen.cstyle.access import multiples_of
+from uop_codegen.memory import multiples_of
 from uop_cuda.helpers import matrix_loader
 from uop_cuda.target import WARP
 from uop_cuda.tiles import Tile, moved, strides_of, tile_of

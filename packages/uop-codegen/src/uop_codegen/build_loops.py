@@ -15,6 +15,7 @@ from uop.ir.algebra import simplify
 from uop.ir.loops import TRUE, Loop
 from uop.ir.node import as_node
 from uop.plugins import PassContext
+from uop_codegen.scopes import fresh, sorted_scopes
 
 ATOMIC = "atomic"
 """The tag of a combining `STAGE` whose iterations may run at once and write one element."""
@@ -51,7 +52,7 @@ def build_loops(kernel: UOp, _: PassContext) -> UOp:
 
 def _build_nest(binders: Sequence[UOp]) -> tuple[UOp, ...]:
     """The results of one loop nest that does the work of all `binders`."""
-    outer = sorted(binders[0].scopes, key=lambda scope: scope.arg.id)
+    outer = sorted_scopes(binders[:1])
     scopes, values = _own_scopes(binders[0].closes)
     levels = [[_initial(binder, outer) for binder in binders]]
     for scope in scopes:
@@ -100,7 +101,7 @@ def _initial(binder: UOp, outer: Sequence[UOp]) -> UOp:
         return UOp.const(tensors.identity_of(binder.arg.op, binder.dtype), binder.dtype)
     target = binder.src[0]
     if target.op is Ops.ALLOC:
-        return loops.with_id(target.replace(src=(target.src[0], *outer)), loops.fresh_id())
+        return fresh(target, (target.src[0], *outer))
     return target
 
 
@@ -155,11 +156,8 @@ class _Body:
             if node.op is Ops.LOAD:
                 src[0] = self.versions.get(src[0], src[0])
             elif node.op is Ops.ALLOC:  # A merged parallel range is an expression of its loop.
-                scopes = frozenset().union(*[scope.scopes for scope in src[1:]])
-                src[1:] = sorted(scopes, key=lambda scope: scope.arg.id)
-            new = node.replace(src=src)
-            if node.op in (Ops.RANGE, Ops.ALLOC):
-                new = loops.with_id(new, loops.fresh_id())
+                src[1:] = sorted_scopes(src[1:])
+            new = fresh(node, src) if node.op in (Ops.RANGE, Ops.ALLOC) else node.replace(src=src)
             self.done[node] = self._scan(new) if node.op is Ops.SCAN else new
         return self.done.get(root, root)
 

@@ -10,10 +10,12 @@ import math
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from uop.ir import Group, Ops, UOp, transform
+from uop.ir import Ops, UOp, transform
 from uop.ir.algebra import linear_form
 from uop.ir.loops import memories_of
 from uop.ir.sizes import typical_size
+from uop_codegen.memory import ACCESSES, elements_of
+from uop_codegen.scopes import ScopeTree
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -40,18 +42,12 @@ def prefetch(graph: UOp, context: PassContext) -> UOp:
         return graph
     nodes = graph.toposort()
     memories, room = memories_of(nodes), device.caches[1] // 4
-    depths: dict[UOp, int] = {}
-    for node in reversed(nodes):
-        if node.op in Group.CONTROL:
-            depth = 1 + max((depths[scope] for scope in node.scopes), default=0)
-            depths.update(dict.fromkeys(node.closes, depth))
-
-    slopes = _Slopes()
+    tree, slopes = ScopeTree(nodes), _Slopes()
     jumps: dict[UOp, _Jump] = {}
     lines: set[object] = set()
     sets: Counter[tuple[UOp, UOp, int]] = Counter()
     for node in nodes:
-        if node.op not in (Ops.LOAD, Ops.STORE) or node.src[1].dtype.lanes > 1 or _lanes(node) == 1:
+        if node.op not in ACCESSES or node.src[1].dtype.lanes > 1 or elements_of(node) == 1:
             continue
         memory = memories[node.src[0]]
         if (
@@ -62,7 +58,7 @@ def prefetch(graph: UOp, context: PassContext) -> UOp:
         form = linear_form(node.src[1])
         place = form.constant * memory.dtype.itemsize // LINE
         line = memory, *form.terms.items(), place
-        if line not in lines and (jump := _first_jump(node, depths, slopes)) is not None:
+        if line not in lines and (jump := _first_jump(node, tree, slopes)) is not None:
             lines.add(line)
             jumps[node] = jump
             if jump.step * memory.dtype.itemsize % (PAGE // 2) == 0:
@@ -87,15 +83,11 @@ def prefetch(graph: UOp, context: PassContext) -> UOp:
     return transform(graph, rebuild)
 
 
-def _lanes(access: UOp) -> int:
-    return (access if access.op is Ops.LOAD else access.src[2]).dtype.lanes
-
-
-def _first_jump(access: UOp, depths: dict[UOp, int], slopes: _Slopes) -> _Jump | None:
+def _first_jump(access: UOp, tree: ScopeTree, slopes: _Slopes) -> _Jump | None:
     """The innermost loop whose next trip does not continue the run of those inside it."""
     position, itemsize = access.src[1], access.src[0].dtype.itemsize
-    run = _lanes(access) * itemsize
-    for loop in sorted(position.scopes, key=depths.__getitem__, reverse=True):
+    run = elements_of(access) * itemsize
+    for loop in filter(position.scopes.__contains__, reversed(tree.around(position))):
         step = slopes.of(position, loop) if loop.op is Ops.RANGE else None
         if step is None or run >= LONG_RUN:
             return None

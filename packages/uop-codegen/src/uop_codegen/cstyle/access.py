@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import Ops, UOp
 from uop.ir.args import Space
 from uop_codegen.cstyle.code import Code
 from uop_codegen.cstyle.expressions import Expr, Level, Value, in_c, in_memory, infix, opaque
-
-ALIGNMENT = 64
-"""In elements, the most that it is useful to know a position to be a multiple of."""
 
 
 class Array(NamedTuple):
@@ -38,27 +34,6 @@ class Access(NamedTuple):
     lanes: int
     multiple: int
     """A scalar position is a multiple of this."""
-
-
-def multiples_of(nodes: Sequence[UOp]) -> dict[UOp, int]:
-    """For each scalar index, a power of two that divides it."""
-    found: dict[UOp, int] = {}
-    for node in nodes:
-        if node.dtype is not dtypes.index:
-            continue
-        sources, multiple = [found[x] for x in node.src if x in found], 1
-        if node.op is Ops.CONST:
-            multiple = node.arg & -node.arg or ALIGNMENT
-        elif node.op is Ops.MUL:
-            multiple = sources[0] * sources[1]
-        elif node.op is Ops.AND:
-            multiple = max(sources)
-        elif node.op is Ops.AFTER:
-            multiple = sources[0]
-        elif node.op in (Ops.ADD, Ops.SUB, Ops.NEG, Ops.MAX, Ops.MIN, Ops.WHERE):
-            multiple = min(sources)
-        found[node] = min(multiple, ALIGNMENT)
-    return found
 
 
 def load(code: Code, access: Access) -> Value:

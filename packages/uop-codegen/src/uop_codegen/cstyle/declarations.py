@@ -14,6 +14,7 @@ from uop_codegen.cstyle.access import Array
 from uop_codegen.cstyle.code import Code
 from uop_codegen.cstyle.expressions import Expr, Value, held, in_memory
 from uop_codegen.cstyle.threads import PER_THREAD
+from uop_codegen.memory import most_bytes
 
 _SMALL = 1024
 """Bytes up to which a group of one thread keeps an array private, so perhaps in registers."""
@@ -100,7 +101,7 @@ class Declarations:
 
     def _declarator(self, memory: UOp) -> str:
         name, dtype, _ = self._memories[memory]
-        if (nbytes := _nbytes(memory)) > _LARGEST:
+        if (nbytes := most_bytes(memory)) > _LARGEST:
             raise CompileError(
                 f"{self._signature.name} has an array of up to {nbytes:,} bytes within a phase, "
                 "where only small ones fit. `cut_phases` moves such an array to global memory."
@@ -112,9 +113,5 @@ class Declarations:
         return f"{self._code.type(in_memory(dtype))} {name}[{size}] {aligned};"
 
 
-def _nbytes(memory: UOp) -> int:
-    return max(int(memory.src[0].bounds.high), 0) * memory.dtype.itemsize
-
-
 def _is_own(memory: UOp, threads: int) -> bool:
-    return threads == 1 and (memory.arg.space is Space.REGISTER or _nbytes(memory) <= _SMALL)
+    return threads == 1 and (memory.arg.space is Space.REGISTER or most_bytes(memory) <= _SMALL)

@@ -37,6 +37,7 @@ from uop_codegen.cstyle.threads import (
 )
 from uop_codegen.gpu.phases.shape import kind_of, threads_of
 from uop_codegen.linearize import Block, Statement, linearize, visit_blocks
+from uop_codegen.memory import multiples_of
 
 _LONGEST_INLINED = 60
 _ALIVE = Expr("alive", dtypes.bool_)
@@ -62,11 +63,6 @@ def render(kernels: Sequence[UOp], dialect: Dialect, description: Description) -
 class KernelWriter:
     def __init__(self, kernel: UOp, code: Code, grid: Grid) -> None:
         self.code, self.grid, self.threads = code, grid, threads_of(kernel)
-        if self.threads > grid.threads:
-            raise CompileError(
-                f"{kernel.arg.name} has a THREAD loop of up to {self.threads} trips, but a "
-                f"work-group has at most {grid.threads} threads. Split the loop."
-            )
         self.kernel = give_threads_registers(kernel)
         nodes = self.kernel.toposort()
         self.root = linearize(self.kernel)
@@ -78,7 +74,7 @@ class KernelWriter:
         self._in_thread = thread_ranges(self.root)
         self._declarations = Declarations(code, nodes, self._in_thread, self.threads)
         self.arrays = self._declarations.arrays
-        self._multiples = access.multiples_of(nodes)
+        self._multiples = multiples_of(nodes)
         self._inlined = _used_once_nearby(self.root)
         self._used = {(node.src[0], node.arg) for node in nodes if node.op is Ops.RESULT}
         self.reductions = reduction_ops(nodes)

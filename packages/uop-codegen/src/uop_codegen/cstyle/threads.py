@@ -12,10 +12,10 @@ from uop.ir.node import as_node
 from uop.runtime.description import Grid
 from uop_codegen.gpu.phases.shape import kind_of
 from uop_codegen.linearize import Block, linearize
+from uop_codegen.memory import ACCESSES
 
 PER_THREAD = "per thread"
 """Tags an `ALLOC` outside the `THREAD` loops of which each thread has its own."""
-_ACCESSES = frozenset({Ops.LOAD, Ops.STORE, Ops.ATOMIC})
 
 
 def is_launched_whole(node: UOp, grid: Grid) -> bool:
@@ -53,7 +53,7 @@ def give_threads_registers(kernel: UOp) -> UOp:
             new_ranges[node] = node.replace(src=src)
         elif node in sizes:
             return node.replace(src=(as_node(sizes[node]), *src[1:]), tag=PER_THREAD)
-        elif node.op in _ACCESSES and (size := sizes.get(memories[node.src[0]])):
+        elif node.op in ACCESSES and (size := sizes.get(memories[node.src[0]])):
             position = _modulo(src[1], size)
             if threads[node] in node.src[1].scopes:  # It must stay in its loop.
                 position = after(position, new_ranges[threads[node]])
@@ -69,7 +69,7 @@ def _sizes_per_thread(
     counts: dict[UOp, set[int]] = defaultdict(set)
     """The threads of each loop that uses an array. 0 stands for any other use."""
     for node in nodes:
-        if node.op in _ACCESSES:
+        if node.op in ACCESSES:
             count = threads[node].src[0].bounds.high if node in threads else 0
             counts[memories[node.src[0]]].add(count)
         elif node.op in Group.CUSTOM:

@@ -9,7 +9,7 @@ from uop.ir.args import AxisKind
 from uop.ir.loops import TRUE, Loop
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
-from uop_codegen.lanes.region import Region
+from uop_codegen.region import Region
 
 _UNSUPPORTED_OPS = frozenset({Ops.BARRIER, Ops.CUSTOM, Ops.CUSTOM_WRITE, Ops.MMA})
 _THREADED = frozenset({AxisKind.PARALLEL, AxisKind.GROUP, AxisKind.THREAD, AxisKind.SUBGROUP})

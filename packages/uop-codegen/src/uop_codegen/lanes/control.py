@@ -17,8 +17,8 @@ from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop_codegen.lanes.body import Body
 from uop_codegen.lanes.masks import Masks, any_lane, both
-from uop_codegen.lanes.sites import fresh
 from uop_codegen.lanes.values import Values, broadcast, fits_int32, reduce_lanes
+from uop_codegen.scopes import fresh
 
 MAX_SPECULATED_OPS = 16
 """A pure side of at most this many ops costs less than the test that would skip it."""

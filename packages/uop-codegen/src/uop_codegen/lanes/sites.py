@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from uop.ir.algebra import simplify
 from uop.ir.args import AxisKind
-from uop.ir.loops import after, branch, fresh_id, id_of, with_id
+from uop.ir.loops import branch
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.rewrite import transform
 from uop_codegen.lanes.body import Body, LockstepError
-from uop_codegen.lanes.region import Region
+from uop_codegen.region import Region
+from uop_codegen.scopes import admit, sorted_scopes
 
 
 class Site(NamedTuple):
@@ -29,7 +30,7 @@ class Site(NamedTuple):
 
     @staticmethod
     def of(body: Region) -> Site:
-        scopes = tuple(sorted(body.node.scopes, key=id_of))
+        scopes = tuple(sorted_scopes([body.node]))
         return Site(scopes, tuple(filter(_may_not_run, scopes)))
 
     def inside(self, scope: UOp) -> Site:
@@ -37,7 +38,7 @@ class Site(NamedTuple):
 
     def admit(self, node: UOp) -> UOp:
         """A node from outside the loop, as the copy sees it."""
-        return hold(node, self.guards) if node.dtype.is_memory else node
+        return admit(node, self.guards)
 
 
 Emitter = Callable[[Site], Sequence[UOp]]
@@ -72,22 +73,7 @@ def unless_empty(body: Body, site: Site, emit: Emitter) -> Sequence[UOp]:
     """Run a copy only if the loop has an iteration, so that the copy may rely on its first."""
     if body.size.bounds.low > 0:
         return emit(site)
-    initial = [carry.src[1] for carry in body.loop.carries]
-    return choose(site, body.size > 0, emit, lambda _: initial)
-
-
-def hold(node: UOp, scopes: Sequence[UOp]) -> UOp:
-    """`node`, usable only inside the scopes.
-
-    A scope that it merely depends on must be named too, since a rewrite may fold that away.
-    """
-    missing = [scope for scope in scopes if scope not in node.src]
-    return after(node, *missing) if missing else node
-
-
-def fresh(node: UOp, src: Sequence[UOp]) -> UOp:
-    """A range, a scope or an allocation, with new sources and a new identity."""
-    return with_id(node.replace(src=src), fresh_id())
+    return choose(site, body.size > 0, emit, lambda _: body.initial)
 
 
 def _may_not_run(scope: UOp) -> bool:

@@ -17,9 +17,10 @@ from uop.ir.loops import Branch, Loop, atomic, carry
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop_codegen.lanes.body import Accumulation, Body, LockstepError
-from uop_codegen.lanes.sites import Site, fresh, hold, replace_loops, unless_empty
+from uop_codegen.lanes.sites import Site, replace_loops, unless_empty
 from uop_codegen.lanes.values import broadcast
 from uop_codegen.lanes.variance import find_varying
+from uop_codegen.scopes import fresh, hold
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -108,7 +109,7 @@ class _Jam:
         new = [self[scope][copy] for scope in scopes if scope is not self.body.range]
         if node.op is Ops.ALLOC:
             return fresh(node, [first, *dict.fromkeys([*self.site.scopes, *new])])
-        return hold(self[first][copy], [*dict.fromkeys([*self.site.guards, *new])])
+        return hold(self[first][copy], dict.fromkeys([*self.site.guards, *new]))
 
     def _copy_slot(self, node: UOp, maker: UOp, count: int) -> list[UOp]:
         """A carry or a result of jammed control flow."""

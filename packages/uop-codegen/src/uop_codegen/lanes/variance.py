@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uop.ir.loops import Branch, Loop
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
-from uop_codegen.lanes.region import Region
+from uop_codegen.region import Region
 
 _Edge = tuple[Hashable, Hashable]
 

@@ -19,9 +19,10 @@ from uop_codegen.lanes.accesses import Accesses
 from uop_codegen.lanes.body import Accumulation, Body, LockstepError
 from uop_codegen.lanes.control import Control
 from uop_codegen.lanes.masks import Masks
-from uop_codegen.lanes.sites import Site, choose, fresh, hold, replace_loops, unless_empty
+from uop_codegen.lanes.sites import Site, choose, replace_loops, unless_empty
 from uop_codegen.lanes.values import Values, broadcast, ramp, reduce_lanes
 from uop_codegen.lanes.variance import find_varying
+from uop_codegen.scopes import fresh, hold
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext

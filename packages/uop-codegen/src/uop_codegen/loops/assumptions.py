@@ -13,9 +13,9 @@ from uop.ir import Group, Ops, UOp
 from uop.ir.algebra.booleans import clauses_of
 from uop.ir.algebra.polynomial import Monomial, Polynomial
 from uop.ir.loops import FALSE, TRUE, after, new_scope, previous_version
-from uop_codegen.lanes.region import Region
 from uop_codegen.loops.costs import cost_of, frequencies
-from uop_codegen.loops.guards import ACCESSES
+from uop_codegen.memory import ACCESSES
+from uop_codegen.region import Region
 
 DECISION_COST = 3
 """Of a check or a wraparound, with the comparisons that go with it."""
@@ -69,12 +69,8 @@ class Assumptions(ABC):
                 choice = node.src[0] if all(held) else None
             elif node in addresses and node.op in Group.ELEMENTWISE:
                 plain = self._plain[node] = node.replace(src=map(self._of, node.src))
-                place = (
-                    self._choose(plain)
-                    if node.dtype is dtypes.index and self._is_open(node)
-                    else None
-                )
-                if place is not None:
+                is_open = node.dtype is dtypes.index and self._is_open(node)
+                if is_open and (place := self._choose(plain)) is not None:
                     choice, self._plain[node] = node.src[place], plain.src[place]
             if choice is not None:
                 self.decided[node] = choice
@@ -105,11 +101,8 @@ class Assumptions(ABC):
             return None
         x, limit = node.src[moving[0]], node.src[1 - moving[0]]
         if node.op is not Ops.MOD:
-            return (
-                moving[0]
-                if self._assume(x <= limit if node.op is Ops.MIN else limit <= x)
-                else None
-            )
+            is_idle = self._assume(x <= limit if node.op is Ops.MIN else limit <= x)
+            return moving[0] if is_idle else None
         is_periodic = moving == [0] and limit.op is not Ops.CONST
         return 0 if is_periodic and self._assume(x >= 0) and self._assume(x < limit) else None
 

@@ -22,12 +22,12 @@ from uop.ir.loops import (
     store,
 )
 from uop.plugins import PassContext
-from uop_codegen.lanes.region import Region
-from uop_codegen.loops.copies import Copy, initials, keep_in_order
+from uop_codegen.loops.copies import Copy, keep_in_order
 from uop_codegen.loops.dependence import never_collide, shared_accesses, simplify_here
 from uop_codegen.loops.ranges import is_free
 from uop_codegen.loops.reductions import Reducer
 from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.region import Region
 
 _ROUNDS = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.DIV, Ops.MULADD})
 
@@ -175,9 +175,8 @@ def _separate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     inner = [Region(region.closer[scope]) for scope in region.parent if is_free(scope)]
     nest = [(x, _writes(x)) for x in (region, *inner)]
     plain, condition = set(), TRUE
-    for memory in dict.fromkeys(
-        region.memory(x.src[0]) for x in region.nodes if x.op is Ops.ATOMIC
-    ):
+    updated = [region.memory(x.src[0]) for x in region.nodes if x.op is Ops.ATOMIC]
+    for memory in dict.fromkeys(updated):
         tests = [never_collide(x, shared[memory]) for x, shared in nest if memory in shared]
         if FALSE not in tests and all(x.scopes.isdisjoint(region.closer) for x in tests):
             plain.add(memory)
@@ -192,7 +191,7 @@ def _separate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
             return plain_update(old, *src[0].src)
         return None
 
-    before = initials(region)
+    before = region.initial
     condition = simplify_here(condition)
     if condition is TRUE:
         return Copy(region, edit=edit).loop(before)

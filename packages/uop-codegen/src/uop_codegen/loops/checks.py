@@ -9,13 +9,14 @@ from uop.ir import AxisKind, Ops, UOp, substitute, transform
 from uop.ir.algebra.booleans import clauses_of
 from uop.ir.loops import FALSE, TRUE, Branch, Loop, new_scope, results
 from uop.plugins import PassContext
-from uop_codegen.lanes.region import Region
-from uop_codegen.loops.copies import Copy, initials
+from uop_codegen.loops.copies import Copy
 from uop_codegen.loops.costs import has_long_loop
 from uop_codegen.loops.hoisting import Hoisted
 from uop_codegen.loops.ranges import in_order, is_in_lockstep, lanes_of
 from uop_codegen.loops.speculation import Speculated
-from uop_codegen.loops.sweep import expand_loops, scopes_around
+from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.region import Region
+from uop_codegen.scopes import ScopeTree
 
 WORTHWHILE = 0.1
 """The share of a loop's work that must go, to pay for compiling its body twice."""
@@ -31,12 +32,12 @@ def hoist_checks(graph: UOp, _: PassContext) -> UOp:
         if node.src[0].arg.id not in chosen:
             return None
         region = Region(node)
-        hoisted, before, edges = Hoisted(region), initials(region), new_scope()
+        hoisted, before, edges = Hoisted(region), region.initial, new_scope()
         condition = hoisted.condition()
         fallbacks.add(edges)
         fast = Copy(Region(hoisted.steady()), [hoisted.side]).loop(before)
         slow = before if condition is TRUE else Copy(region, [edges]).loop(before)
-        return results(Branch(condition, hoisted.side, edges, fast, tuple(slow)).node())
+        return results(Branch(condition, hoisted.side, edges, fast, slow).node())
 
     def speculate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
         region = _scalar_region(node, around) if fallbacks.isdisjoint(around) else None
@@ -47,7 +48,7 @@ def hoist_checks(graph: UOp, _: PassContext) -> UOp:
 
 def _scalar_region(node: UOp, around: Sequence[UOp]) -> Region | None:
     """The region of a loop that has checks, and no lanes or tasks that would see to them."""
-    if node.op is not Ops.FOR or any(map(_is_in_lanes, around)):
+    if any(map(_is_in_lanes, around)):
         return None
     if not any(x.dtype is dtypes.int32.memory for x in Loop.of(node).carries):
         return None
@@ -59,10 +60,10 @@ def _scalar_region(node: UOp, around: Sequence[UOp]) -> Region | None:
 def _loops_to_version(graph: UOp) -> set[int]:
     """The ids of their ranges. On each path, the outermost that gains all that inner ones would."""
     nodes = graph.toposort()
-    around = scopes_around(nodes)
+    tree = ScopeTree(nodes)
     gains: dict[UOp, set[UOp]] = {}
-    for node in filter(around.__contains__, nodes):
-        region = _scalar_region(node, around[node])
+    for node in (x for x in nodes if x.op is Ops.FOR):
+        region = _scalar_region(node, tree.around(node))
         if region is None:
             continue
         hoisted = Hoisted(region)
@@ -105,16 +106,10 @@ def _has_own_test(scope: UOp) -> bool:
 
 def cheapen_checks(graph: UOp, _: PassContext) -> UOp:
     """`0 <= p and p < n` is one unsigned comparison. Vectors may have none, so they keep both."""
-    around = scopes_around(graph.toposort())
-    in_lanes = {
-        scope
-        for node, path in around.items()
-        for scope in node.closes
-        if any(map(is_in_lockstep, (*path, scope)))
-    }
+    tree = ScopeTree(graph.toposort())
 
     def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
-        if node.op is not Ops.ASSERT or not in_lanes.isdisjoint(node.scopes):
+        if node.op is not Ops.ASSERT or any(map(is_in_lockstep, tree.around(node))):
             return None
         clauses = clauses_of(src[1])
         if len(clauses) != 2 or any(x.op is not Ops.LT for x in clauses):

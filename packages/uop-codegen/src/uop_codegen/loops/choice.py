@@ -11,21 +11,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from uop import dtypes
-from uop.ir import AxisKind, Group, Ops, UOp, transform
+from uop.ir import Group, Ops, UOp, transform
 from uop.ir.algebra.polynomial import Polynomial
 from uop.ir.loops import TRUE, Loop
 from uop.plugins import PassContext
 from uop.runtime.description import Description
 from uop_codegen.lanes.body import LockstepError, check_lockstep
-from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import fits_int32
 from uop_codegen.lanes.variance import find_varying
 from uop_codegen.loops.costs import cost_of, frequencies, has_long_loop, trips_of
 from uop_codegen.loops.dependence import never_collide, shared_accesses
 from uop_codegen.loops.hoisting import Interior
-from uop_codegen.loops.ranges import is_free, is_in_lockstep, is_short
+from uop_codegen.loops.ranges import SERIAL, is_free, is_in_lockstep, is_short
 from uop_codegen.loops.reductions import find_reducers
-from uop_codegen.loops.sweep import scopes_around
+from uop_codegen.memory import ACCESSES, most_bytes
+from uop_codegen.region import Region
+from uop_codegen.scopes import ScopeTree
 
 PER_LANE = 3
 """The cost in each lane of what vectors do one lane at a time: out, the op itself, and back in."""
@@ -34,8 +35,7 @@ DIVERGENCE = 1.5
 FOLDED = 0.25
 """The share of addressing and checks that a scalar loop is left with."""
 MARGIN = 0.8
-
-
+"""Lanes are chosen only if they are estimated to take less than this share of the time."""
 _ADDRESSING = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.LT, Ops.LE, Ops.WHERE})
 
 
@@ -50,26 +50,25 @@ def choose_lanes(graph: UOp, context: PassContext) -> UOp:
     if not device.vector_bytes:
         return graph
     nodes = graph.toposort()
-    around = scopes_around(nodes)
-    closers = {scope: node for node in around for scope in node.closes}
+    tree = ScopeTree(nodes)
     inner: dict[UOp | None, list[_Plan]] = defaultdict(list)
     holds_tasks = {
         scope
-        for node, path in around.items()
-        if is_free(node.src[0]) and not any(map(is_free, path))
-        for scope in path
+        for *around, last in tree.paths.values()
+        if is_free(last) and not any(map(is_free, around))
+        for scope in around
     }
     for node in nodes:
         if node.op not in Group.LOOP:
             continue
         widths = {scope: n for plan in inner[node] for scope, n in plan.widths.items()}
         plan = _Plan(trips_of(node) * sum(plan.saving for plan in inner[node]), widths)
-        scope = node.src[0]
-        is_open = scope not in holds_tasks and not any(map(is_in_lockstep, around[node]))
+        scope, around = node.src[0], tree.around(node)
+        is_open = scope not in holds_tasks and not any(map(is_in_lockstep, around))
         if node.op is Ops.FOR and is_open and not is_short(scope):
             own = _plan(Region(node), device)
             plan = own if own is not None and own.saving > plan.saving else plan
-        loops = [closers[x] for x in around[node] if closers[x].op in Group.LOOP]
+        loops = [tree.closers[x] for x in around if tree.closers[x].op in Group.LOOP]
         inner[loops[-1] if loops else None].append(plan)
     chosen = {scope: n for plan in inner[None] for scope, n in plan.widths.items()}
 
@@ -81,7 +80,7 @@ def choose_lanes(graph: UOp, context: PassContext) -> UOp:
 
 def _may_run_in_lanes(region: Region) -> bool:
     kinds = {scope.arg.kind for scope in region.closer if scope.op is Ops.RANGE}
-    if not kinds <= {AxisKind.FREE, AxisKind.ORDERED} or find_reducers(region) is None:
+    if not kinds <= SERIAL or find_reducers(region) is None:
         return False
     if any(node.dtype.lanes > 1 for node in region.nodes):
         return False
@@ -106,7 +105,7 @@ def _plan(original: Region, device: Description) -> _Plan | None:
     lanes = device.vector_bytes // _usual_itemsize(region, varying, runs)
     width = min(lanes * _vectors_at_once(region, varying, device, lanes), 64)
     width = min(width, 1 << (trips_of(region.node).bit_length() - 1))
-    local = sum(x.src[0].bounds.high * x.dtype.itemsize for x in region.nodes if x.op is Ops.ALLOC)
+    local = sum(most_bytes(x) for x in region.nodes if x.op is Ops.ALLOC)
     if width < 2 or width * local > device.local_memory:
         return None
     slowdown = {region.range: 1.0}
@@ -169,7 +168,7 @@ def _vector_cost(
 ) -> float:
     """The cost of a node for all `width` lanes."""
     cost = cost_of(node)
-    if node.op in (Ops.LOAD, Ops.STORE, Ops.ATOMIC):
+    if node.op in ACCESSES:
         stride = _stride(region, node.src[1], varying)
         if stride is None or abs(stride) > 1:
             is_cheaper = stride is not None and node.op is Ops.LOAD

@@ -5,14 +5,14 @@ A copy has scopes and allocations of its own, so it can stand beside the origina
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from uop.ir import Group, Ops, UOp
-from uop.ir.loops import TRUE, Loop, carry, id_of, results
-from uop_codegen.lanes.region import Region
-from uop_codegen.lanes.sites import fresh, hold
+from uop.ir.loops import TRUE, Loop, carry, results
 from uop_codegen.loops.ranges import in_order
+from uop_codegen.region import Region
+from uop_codegen.scopes import admit, fresh, sorted_scopes
 
 Edit = Callable[[UOp, Sequence[UOp]], UOp | None]
 """Gives the copy of a node from the node and its copied sources, or `None` for the usual one."""
@@ -23,14 +23,6 @@ class Tile(NamedTuple):
 
     start: UOp
     size: UOp
-
-
-def initials(region: Region) -> list[UOp]:
-    return [carried.src[1] for carried in region.loop.carries]
-
-
-def sorted_scopes(nodes: Iterable[UOp]) -> list[UOp]:
-    return sorted(frozenset().union(*[node.scopes for node in nodes]), key=id_of)
 
 
 class Copy:
@@ -63,7 +55,7 @@ class Copy:
         if scope is None:
             scope = self._range(old.scope, [self.region.size])
         position = tile.start + scope if tile else index(scope) if index else scope
-        carries = tuple(carry(scope, self._admit(x), slot) for slot, x in enumerate(initial))
+        carries = tuple(carry(scope, admit(x, self.guards), slot) for slot, x in enumerate(initial))
         running = TRUE if old.running is TRUE else carries[old.running.arg]
         updates = self.iteration(position, [scope], carries)
         return results(Loop(scope, running, carries, tuple(updates)).node())
@@ -71,13 +63,14 @@ class Copy:
     def iteration(self, index: UOp, scopes: Sequence[UOp], carried: Sequence[UOp]) -> list[UOp]:
         """The updates of one iteration, which sits in `scopes`."""
         region = self.region
-        done = dict(zip(region.loop.carries, map(self._admit, carried), strict=True))
+        given = [admit(x, self.guards) for x in carried]
+        done = dict(zip(region.loop.carries, given, strict=True))
         done[region.range] = index
         places = {region.range: list(scopes)}
         around = [index, *scopes, *carried]
 
         def new(node: UOp) -> UOp:
-            return done[node] if node in done else self._admit(node)
+            return done[node] if node in done else admit(node, self.guards)
 
         for node in self.nodes:
             op, src = node.op, [new(source) for source in node.src]
@@ -102,9 +95,6 @@ class Copy:
         new = fresh(old, [self.tiles[old].size] if old in self.tiles else src)
         edited = self.edit(new, new.src) if self.edit else None
         return new if edited is None else edited
-
-    def _admit(self, node: UOp) -> UOp:
-        return hold(node, self.guards) if node.dtype.is_memory else node
 
 
 def keep_in_order(node: UOp, src: Sequence[UOp]) -> UOp | None:

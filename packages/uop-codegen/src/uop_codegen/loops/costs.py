@@ -7,8 +7,8 @@ from collections import Counter
 from uop import dtypes
 from uop.ir import Group, Ops, UOp
 from uop.ir.loops import TRUE
-from uop_codegen.lanes.region import Region
 from uop_codegen.loops.ranges import is_short
+from uop_codegen.region import Region
 
 LONG = 256
 """The trips of a loop whose size is an argument."""

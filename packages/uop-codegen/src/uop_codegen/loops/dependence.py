@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from uop import dtypes
-from uop.ir import Group, Ops, UOp, simplify
+from uop.ir import Group, Ops, UOp, graph_rewrite
+from uop.ir.algebra import RULES
 from uop.ir.algebra.polynomial import Monomial, Polynomial
 from uop.ir.loops import FALSE
-from uop_codegen.lanes.region import Region
-from uop_codegen.loops.guards import ACCESSES
+from uop_codegen.memory import ACCESSES
+from uop_codegen.region import Region
 
 _Extent = tuple[UOp, UOp]
 """The least and the greatest multiple of one stride that an access adds to its position."""
@@ -71,7 +72,8 @@ def simplify_here(expression: UOp) -> UOp:
     """Simplify arithmetic, and leave the ranges, loads and loops that it reads as they are."""
     arithmetic = expression.toposort(_is_arithmetic)
     leaves = [x for node in arithmetic for x in node.src if not _is_arithmetic(x)]
-    return simplify(expression, {x: x for x in leaves}) if arithmetic else expression
+    kept = {x: x for x in leaves}
+    return graph_rewrite(expression, RULES, done=kept) if arithmetic else expression
 
 
 def _is_arithmetic(node: UOp) -> bool:

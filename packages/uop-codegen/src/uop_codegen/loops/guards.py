@@ -9,8 +9,7 @@ from __future__ import annotations
 from uop.ir import Group, Ops, UOp, transform
 from uop.ir.loops import after
 from uop.plugins import PassContext
-
-ACCESSES = frozenset({Ops.LOAD, Ops.STORE, Ops.ATOMIC})
+from uop_codegen.memory import ACCESSES
 
 
 def move_guards(graph: UOp, _: PassContext) -> UOp:

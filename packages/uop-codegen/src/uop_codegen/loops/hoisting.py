@@ -10,10 +10,10 @@ from uop import dtypes
 from uop.ir import UOp
 from uop.ir.algebra.polynomial import ZERO, Polynomial
 from uop.ir.loops import TRUE
-from uop_codegen.lanes.region import Region
 from uop_codegen.loops.assumptions import Assumptions, Terms, last_of, terms_of
 from uop_codegen.loops.copies import Tile
 from uop_codegen.loops.ranges import settle
+from uop_codegen.region import Region
 
 TAME = 1 << 56
 """Terms within this limit cannot make the sum in a test overflow."""
@@ -42,10 +42,8 @@ class Hoisted(Assumptions):
         step = excess.terms.get((scope,), 0)
         offset = excess - Polynomial.atom(scope) * step
         atoms = dict.fromkeys(atom for monomial, _ in offset for atom in monomial)
-        fails_at_first = offset.span()[0] > 0
-        if any(map(self._moves, atoms)) or (
-            fails_at_first and (step >= 0 or not self.spares_edges)
-        ):
+        is_hopeless = offset.span()[0] > 0 and (step >= 0 or not self.spares_edges)
+        if is_hopeless or any(map(self._moves, atoms)):
             return False
         self._keep_tightest(_Limit(step, offset))
         self._require_tame(self._computed(_Limit(step, offset)))

@@ -6,18 +6,16 @@ from uop.ir import Ops, UOp, transform
 from uop.ir.loops import TRUE, memory_of
 from uop.plugins import PassContext
 from uop_codegen.loops.dependence import simplify_here
-from uop_codegen.loops.sweep import scopes_around
+from uop_codegen.scopes import ScopeTree
 
 
 def lift_loads(graph: UOp, _: PassContext) -> UOp:
     """Only a load that then leaves a loop moves, and only from a buffer that is never written."""
-    around = scopes_around(graph.toposort())
-    paths = {scope: (*path, scope) for node, path in around.items() for scope in node.closes}
-    loops = {node.src[0] for node in around if node.op is not Ops.IF}
+    tree = ScopeTree(graph.toposort())
     written = {memory_of(version) for version in graph.src if version.dtype.is_memory}
 
     def depth(node: UOp) -> int:
-        return max((len(loops.intersection(paths[scope])) for scope in node.scopes), default=0)
+        return sum(tree.closers[scope].op is not Ops.IF for scope in tree.around(node))
 
     def rebuild(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
         if node.op is not Ops.LOAD or node.dtype.lanes > 1 or depth(node) <= depth(node.src[1]):

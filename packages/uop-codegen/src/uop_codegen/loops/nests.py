@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from uop.ir import Group, Ops, UOp
 from uop.ir.loops import Loop
-from uop_codegen.lanes.region import Region
 from uop_codegen.loops.dependence import shared_accesses
 from uop_codegen.loops.ranges import is_free, is_short
 from uop_codegen.loops.reductions import Reducers, find_reducers
+from uop_codegen.region import Region
+from uop_codegen.scopes import plain
 
 
 def rectangular_nest(region: Region) -> list[UOp]:
@@ -37,7 +38,7 @@ def _only_inner_loop(region: Region, node: UOp) -> UOp | None:
             reducer = (find_reducers(Region(result.src[0])) or Reducers()).get(result.arg)
             if reducer is None or reducer.op is not update.op or not reducer.may_start_from(start):
                 return None
-        elif _without_guards(start) is not carried:
+        elif plain(start) is not carried:
             return None
         makers.add(result.src[0])
     maker = makers.pop() if len(makers) == 1 else None
@@ -51,9 +52,3 @@ def _only_inner_loop(region: Region, node: UOp) -> UOp | None:
     written = shared_accesses(region)
     accesses = [x for group in written.values() for x in group]
     return maker if all(maker.src[0] in region.scopes_around(x) for x in accesses) else None
-
-
-def _without_guards(version: UOp) -> UOp:
-    while version.op is Ops.AFTER:
-        version = version.src[0]
-    return version

@@ -12,7 +12,6 @@ from uop.ir import Ops, Space, UOp
 from uop.ir.loops import alloc, load, loop, store
 from uop.runtime.description import Description
 from uop_codegen.grain import TASK_WORK
-from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.values import broadcast
 from uop_codegen.loops.atomics import accumulators, differs, plain_update
 from uop_codegen.loops.copies import Edit
@@ -26,6 +25,7 @@ from uop_codegen.loops.ranges import (
     task_range,
 )
 from uop_codegen.loops.reductions import Reducer
+from uop_codegen.region import Region
 
 MOST_BYTES = 1 << 27
 """For all copies of one memory."""

@@ -18,8 +18,8 @@ from uop.ir.node import as_node
 from uop.ir.shapes import as_dim
 from uop_codegen.loops.atomics import plain_update
 from uop_codegen.loops.guards import move_guards
-from uop_codegen.loops.sweep import scopes_around
 from uop_codegen.loops.views import is_known_at_launch, shape_of, view_at
+from uop_codegen.scopes import ScopeTree
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -105,11 +105,7 @@ class _Raising:
     def __init__(self, kernel: UOp, buffers: Sequence[UOp], equal: set[frozenset[UOp]]) -> None:
         self.kernel, self.buffers, self.equal = kernel, buffers, equal
         self.nodes = self.kernel.toposort()
-        self.paths = {
-            scope: tuple(x for x in (*path, scope) if x.op is Ops.RANGE)
-            for node, path in scopes_around(self.nodes).items()
-            for scope in node.closes
-        }
+        self.tree = ScopeTree(self.nodes)
         self.values: dict[UOp, UOp] = {}
         self.versions: dict[UOp, _Contents] = {}
         self.reads: dict[tuple[UOp, UOp], set[UOp]] = defaultdict(set)
@@ -128,7 +124,7 @@ class _Raising:
         return {memory_of(x).arg: self._flush(self.versions[x]) for x in self.kernel.src}
 
     def _path(self, node: UOp) -> Path:
-        return max((self.paths[scope] for scope in node.scopes), key=len, default=())
+        return tuple(scope for scope in self.tree.around(node) if scope.op is Ops.RANGE)
 
     def _fit(self, tensor: UOp, path: Path) -> UOp:
         """A value of an outer loop, as an inner one sees it."""
@@ -197,7 +193,7 @@ class _Raising:
         loop = Loop.of(node.src[0])
         _require(loop.running is TRUE)
         contents = self.versions[loop.updates[node.arg]]
-        if contents.write is None or len(self.paths[loop.scope]) > 1:
+        if contents.write is None or self._path(node):
             return contents
         _require(self.reads[loop.scope, memory_of(node)] <= {contents.write.position})
         return _Contents(self._flush(contents))

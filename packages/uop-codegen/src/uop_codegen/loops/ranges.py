@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from uop import dtypes
-from uop.dtypes import DType
 from uop.ir import AxisKind, Group, Ops, UOp, evaluate
 from uop.ir.loops import new_range
 from uop.runtime.description import Description
 
 SHORT = 4
 """A loop of at most this many iterations, known when compiling, is short."""
+SERIAL = frozenset({AxisKind.ORDERED, AxisKind.FREE})
+"""The kinds of a loop that has no threads or lanes yet."""
 
 
 def is_short(scope: UOp) -> bool:
@@ -41,11 +41,6 @@ def task_range(size: UOp, device: Description) -> UOp:
 
 def serial_range(size: UOp | int) -> UOp:
     return new_range(size, AxisKind.ORDERED)
-
-
-def stored(dtype: DType) -> DType:
-    """The type in which memory holds a value."""
-    return dtypes.int64 if dtype.scalar is dtypes.index else dtype.scalar
 
 
 def quotient(a: UOp, b: UOp | int) -> UOp:

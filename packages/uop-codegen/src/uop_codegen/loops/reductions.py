@@ -10,10 +10,10 @@ from uop.ir.loops import TRUE, Branch, Loop, loop
 from uop.ir.node import users_of
 from uop.ir.tensors import neutral_of
 from uop.plugins import PassContext
-from uop_codegen.lanes.region import Region
-from uop_codegen.loops.copies import Copy, Tile, initials
+from uop_codegen.loops.copies import Copy, Tile
 from uop_codegen.loops.ranges import ceiling, lanes_of, serial_range, settle
 from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.region import Region
 
 BLOCK = 1024
 """The most terms that one accumulator adds up before it is added to the next level's."""
@@ -54,8 +54,8 @@ class Reducers(dict[int, Reducer]):
 
 
 def find_reducers(region: Region) -> Reducers | None:
-    """`None` if the loop carries a value that its iterations may not compute in parts."""
-    if region.loop.running is not TRUE:
+    """`None` if the loop cannot run in parts: it may end early, waits, or carries more."""
+    if region.loop.running is not TRUE or any(x.op is Ops.BARRIER for x in region.nodes):
         return None
     found = Reducers()
     pairs = zip(region.loop.carries, region.loop.updates, strict=True)
@@ -159,6 +159,6 @@ def _block(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     copy = Copy(region, tiles={scope: tile})
     return loop(
         blocks,
-        initials(region),
+        region.initial,
         lambda *totals: reducers.combine(totals, copy.loop(reducers.start(totals))),
     )

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from uop.ir import AxisKind, Group, Ops, UOp, simplify
+from uop.ir import Group, Ops, UOp, simplify
 from uop.ir.loops import TRUE
 from uop.plugins import PassContext
-from uop_codegen.lanes.region import Region
 from uop_codegen.lanes.sites import Site
-from uop_codegen.loops.copies import Copy, initials
-from uop_codegen.loops.ranges import is_short
+from uop_codegen.loops.copies import Copy
+from uop_codegen.loops.ranges import SERIAL, is_short
 from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.region import Region
 
 MOST_NODES = 600
-_SERIAL = (AxisKind.ORDERED, AxisKind.FREE)
 
 
 def unroll_short_loops(graph: UOp, _: PassContext) -> UOp:
@@ -24,7 +23,7 @@ def unroll_short_loops(graph: UOp, _: PassContext) -> UOp:
 
 def _unroll(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     scope = node.src[0]
-    if not is_short(scope) or scope.arg.kind not in _SERIAL or node.src[1] is not TRUE:
+    if not is_short(scope) or scope.arg.kind not in SERIAL or node.src[1] is not TRUE:
         return None
     region = Region(node)
     trips = region.size.value
@@ -35,10 +34,10 @@ def _unroll(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     return write_out(region)
 
 
-def write_out(region: Region) -> list[UOp]:
+def write_out(region: Region) -> Sequence[UOp]:
     """The results of a loop of constant size, from a copy of its body for each trip."""
     site = Site.of(region)
-    values = initials(region)
+    values: Sequence[UOp] = region.initial
     for index in range(region.size.value):
         values = Copy(region, site.guards).iteration(UOp.const(index), site.scopes, values)
     return values

@@ -12,9 +12,9 @@ from uop import dtypes
 from uop.ir import Group, Ops, UOp
 from uop.ir.algebra.polynomial import Polynomial
 from uop.ir.loops import TRUE
-from uop_codegen.lanes.region import Region
 from uop_codegen.loops.assumptions import Assumptions, Terms, terms_of
 from uop_codegen.loops.ranges import is_short, settle
+from uop_codegen.region import Region
 
 _MAY_RUN_EARLY = Group.ELEMENTWISE | {Ops.LOAD, Ops.AFTER, Ops.ASSERT}
 

@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from uop.ir import AxisKind, UOp
 from uop.ir.loops import Branch, branch, loop, new_range, new_scope, results
 from uop.plugins import PassContext
-from uop_codegen.lanes.region import Region
-from uop_codegen.lanes.sites import hold
-from uop_codegen.loops.copies import Copy, Tile, initials, keep_in_order
+from uop_codegen.loops.copies import Copy, Tile, keep_in_order
 from uop_codegen.loops.costs import has_long_loop
 from uop_codegen.loops.hoisting import Interior
 from uop_codegen.loops.ranges import ceiling, lanes_of, quotient, serial_range, settle
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.region import Region
+from uop_codegen.scopes import admit
 
 
 def split_lanes(graph: UOp, _: PassContext) -> UOp:
@@ -39,11 +39,11 @@ def _split(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
     is_masked = has_long_loop(region)
     if not is_masked:
         count = settle(quotient(count, width) * width)
-    side, before = assumptions.side, initials(region)
+    side, before = assumptions.side, region.initial
     steady = Copy(Region(assumptions.steady()), [side], keep_in_order)
-    inside = [hold(x, [side]) if x.dtype.is_memory else x for x in before]
+    inside = [admit(x, [side]) for x in before]
     interior = _strips(steady, reducers, inside, Tile(start, count), width, is_masked=is_masked)
-    done = results(Branch(settle(count > 0), side, new_scope(), interior, tuple(before)).node())
+    done = results(Branch(settle(count > 0), side, new_scope(), interior, before).node())
     if is_masked and not assumptions.limits:
         return done
     return Copy(region, edit=keep_in_order).loop(
@@ -73,10 +73,9 @@ def _strips(
             return copy.iteration(index, [lane, strip], carried)
 
         def inside(side: UOp) -> list[UOp]:
-            held = [hold(x, [side]) if x.dtype.is_memory else x for x in carried]
-            return Copy(copy.region, [*copy.guards, side], copy.edit).iteration(
-                index, [lane, strip, side], held
-            )
+            held = [admit(x, [side]) for x in carried]
+            guarded = Copy(copy.region, [*copy.guards, side], copy.edit)
+            return guarded.iteration(index, [lane, strip, side], held)
 
         return branch(offset < tile.size, inside, lambda _: carried)
 

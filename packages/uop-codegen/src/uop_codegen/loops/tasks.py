@@ -10,15 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from uop import dtypes
 from uop.ir import AxisKind, Ops, UOp
 from uop.ir.loops import alloc, branch, load, loop, store
 from uop.plugins import PassContext
 from uop.runtime.description import Description
 from uop_codegen.grain import MANY_TASKS, TASK_WORK
-from uop_codegen.lanes.region import Region
-from uop_codegen.lanes.sites import hold
 from uop_codegen.loops.atomics import float_atomics
-from uop_codegen.loops.copies import Copy, Tile, initials, sorted_scopes
+from uop_codegen.loops.copies import Copy, Tile
 from uop_codegen.loops.costs import total_work
 from uop_codegen.loops.nests import rectangular_nest
 from uop_codegen.loops.private import PrivateCopies
@@ -29,11 +28,12 @@ from uop_codegen.loops.ranges import (
     quotient,
     serial_range,
     settle,
-    stored,
     task_range,
 )
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.region import Region
+from uop_codegen.scopes import admit, sorted_scopes
 
 
 class _Cut(NamedTuple):
@@ -55,10 +55,10 @@ def split_tasks(graph: UOp, context: PassContext) -> UOp:
 
 def _split(region: Region, device: Description, *, is_repeatable: bool) -> Sequence[UOp] | None:
     reducers = find_reducers(region)
-    if reducers is None or any(x.op is Ops.BARRIER for x in region.nodes):
+    if reducers is None:
         return None
     work = settle(total_work(region))
-    wanted = settle((quotient(work, TASK_WORK)).maximum(1).minimum(MANY_TASKS))
+    wanted = settle(quotient(work, TASK_WORK).maximum(1).minimum(MANY_TASKS))
     if wanted.bounds.high == 1:
         return None
     nest = rectangular_nest(region)
@@ -70,7 +70,7 @@ def _split(region: Region, device: Description, *, is_repeatable: bool) -> Seque
 
     def shared(*guards: UOp) -> Sequence[UOp]:
         if racing:
-            return Copy(region, guards).loop(initials(region))
+            return Copy(region, guards).loop(region.initial)
         return _run(region, reducers, _cut(nest, wanted, device), guards, None)
 
     if not private.memories:
@@ -96,9 +96,8 @@ def _cut(nest: Sequence[UOp], wanted: UOp, device: Description) -> _Cut:
     total = counts[0]
     for count in counts[1:]:
         total *= count
-    rest = task = task_range(
-        settle(total.minimum(MANY_TASKS)), device
-    )  # So that its bounds show it.
+    total = settle(total.minimum(MANY_TASKS))  # It is no more, but its bounds do not show that.
+    rest = task = task_range(total, device)
     tiles = {}
     for scope, block, count in reversed(list(zip(nest, blocks, counts, strict=True))):
         start = settle((rest if scope is nest[0] else rest.apply(Ops.REM, rest, count)) * block)
@@ -115,12 +114,14 @@ def _run(
     private: PrivateCopies | None,
 ) -> list[UOp]:
     """Run the tasks, and then combine what each has left in memory of its own."""
-    values = [hold(x, guards) if x.dtype.is_memory else x for x in initials(region)]
+    values = [admit(x, guards) for x in region.initial]
     scopes = sorted_scopes([region.node, *guards])
     memories = {slot: x for slot, x in enumerate(values) if x.dtype.is_memory}
     if private:
         memories |= private.allocate(scopes)
-    memories |= {slot: alloc(stored(values[slot].dtype), MANY_TASKS, *scopes) for slot in reducers}
+    memories |= {
+        slot: alloc(dtypes.stored(values[slot].dtype), MANY_TASKS, *scopes) for slot in reducers
+    }
 
     def one_task(*carried: UOp) -> list[UOp]:
         versions = dict(zip(memories, carried, strict=True))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from uop.ir import Group, UOp
 from uop_codegen.optimize.builder import Builder
-from uop_codegen.optimize.scalars import plain
+from uop_codegen.scopes import plain
 
 MAX_PRIVATE = 16
 """A longer expression counts as needed anyway, so that each choice takes bounded time."""

@@ -11,8 +11,8 @@ from uop.ir.blocks import Block, Statement
 from uop.ir.loops import FALSE, TRUE, Branch
 from uop_codegen.optimize.builder import Builder, Frame
 from uop_codegen.optimize.contents import Contents
-from uop_codegen.optimize.scalars import plain, unscoped
 from uop_codegen.optimize.translation import Side, Task, Translation
+from uop_codegen.scopes import plain, unscoped
 
 MAX_SPECULATED = 8
 """How many cheap ops the two sides may have together, for both to be computed and one selected."""

@@ -11,8 +11,9 @@ from functools import cached_property
 
 from uop.ir import Ops, UOp
 from uop.ir.blocks import Statement
-from uop_codegen.optimize.scalars import Scalars, unscoped
+from uop_codegen.optimize.scalars import Scalars
 from uop_codegen.optimize.survey import Survey, nodes_in
+from uop_codegen.scopes import unscoped
 
 MAX_DISTANCE = 64
 """How many statements may lie between two branches that are merged."""

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from uop.ir import Group, Ops, UOp, simplify
+from uop.ir import Group, Ops, UOp, graph_rewrite
+from uop.ir.algebra import RULES
 
 
 class Scalars:
@@ -61,7 +62,7 @@ def _simplify_arithmetic(root: UOp, done: dict[UOp, UOp]) -> UOp:
         return root
     for node in root.toposort(lambda node: node not in done and node.op in Group.ELEMENTWISE):
         done.update({x: x for x in node.src if x.op not in Group.ELEMENTWISE})
-    return simplify(root, done)
+    return graph_rewrite(root, RULES, done=done)
 
 
 def may_overlap(a: UOp, b: UOp) -> bool:
@@ -75,17 +76,3 @@ def _base(address: UOp) -> UOp:
     """The address without its constant, which the canonical form adds last."""
     has_offset = address.op is Ops.ADD and address.src[1].op is Ops.CONST
     return address.src[0] if has_offset else address
-
-
-def unscoped(node: UOp) -> UOp:
-    """The value or version behind any `AFTER` that names only scopes, and waits for no check."""
-    while node.op is Ops.AFTER and all(x.op in Group.SCOPE for x in node.src[1:]):
-        node = node.src[0]
-    return node
-
-
-def plain(node: UOp) -> UOp:
-    """The value or version behind any `AFTER`."""
-    while node.op is Ops.AFTER:
-        node = node.src[0]
-    return node

@@ -9,7 +9,8 @@ from uop.ir import Group, Ops, UOp
 from uop.ir.blocks import Statement
 from uop.ir.loops import Branch, Loop, memories_of, results
 from uop_codegen.optimize.dead_stores import find_dead_stores
-from uop_codegen.optimize.scalars import Scalars, unscoped
+from uop_codegen.optimize.scalars import Scalars
+from uop_codegen.scopes import unscoped
 
 
 class Survey:

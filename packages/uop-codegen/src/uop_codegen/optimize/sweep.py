@@ -5,8 +5,11 @@ The new kernel may carry and yield values in case a later load needs them, so it
 
 from __future__ import annotations
 
+from functools import partial
+
 from uop.ir import Group, Ops, UOp
 from uop.ir.blocks import Block, blocks_of
+from uop_codegen.linearize import visit_blocks
 from uop_codegen.optimize.branches import rebuild_branches
 from uop_codegen.optimize.iteration import rebuild_loop
 from uop_codegen.optimize.merging import merge_branches
@@ -16,13 +19,7 @@ from uop_codegen.optimize.translation import Task, Translation
 
 def sweep(kernel: UOp, scalars: Scalars) -> UOp:
     translation = Translation(kernel, scalars)
-    tasks = [_rebuild_block(translation, blocks_of(kernel))]
-    while tasks:
-        inner = next(tasks[-1], None)
-        if inner is None:
-            tasks.pop()
-        else:
-            tasks.append(_rebuild_block(translation, inner))
+    visit_blocks(blocks_of(kernel), partial(_rebuild_block, translation))
     return translation.new[kernel]
 
 

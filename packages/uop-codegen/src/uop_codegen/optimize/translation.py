@@ -9,8 +9,9 @@ from uop.ir import Group, Ops, UOp, loops
 from uop.ir.blocks import Block
 from uop_codegen.optimize.arithmetic import Arithmetic
 from uop_codegen.optimize.builder import Builder, after_checks
-from uop_codegen.optimize.scalars import Scalars, plain, unscoped
+from uop_codegen.optimize.scalars import Scalars
 from uop_codegen.optimize.survey import Survey
+from uop_codegen.scopes import plain, unscoped
 
 T = TypeVar("T")
 Task = Generator[Block, None, T]

@@ -8,29 +8,30 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+from uop import dtypes
 from uop.ir import AxisKind, Group, Ops, Space, UOp
 from uop.ir.loops import after, alloc, branch, load, new_range, store
 from uop.plugins import PassContext
 from uop.runtime.description import Grid
 from uop_codegen.gpu.loops.nest import Nest, Values, carrying
-from uop_codegen.gpu.phases.spilling import PRIVATE_BYTES, most_bytes
-from uop_codegen.lanes.region import Region
-from uop_codegen.lanes.sites import hold
-from uop_codegen.loops.copies import sorted_scopes
+from uop_codegen.gpu.phases.spilling import PRIVATE_BYTES
 from uop_codegen.loops.costs import total_work
 from uop_codegen.loops.ranges import (
+    SERIAL,
     ceiling,
     is_free,
     is_short,
     quotient,
     serial_range,
     settle,
-    stored,
 )
 from uop_codegen.loops.reductions import find_reducers
 from uop_codegen.loops.short import write_out
 from uop_codegen.loops.sweep import expand_loops
 from uop_codegen.loops.views import is_known_at_launch
+from uop_codegen.memory import most_bytes
+from uop_codegen.region import Region
+from uop_codegen.scopes import hold, sorted_scopes
 
 THREADS = 128
 LEAST_WORK = 2048
@@ -43,13 +44,12 @@ FEW_PARTS = 64
 """One thread combines this many partial results sooner than another launch would."""
 SCRATCH_BYTES = 1 << 28
 """For the arrays of all iterations that run at once."""
-_SERIAL = (AxisKind.ORDERED, AxisKind.FREE)
 
 
 def map_to_grid(graph: UOp, context: PassContext) -> UOp:
     grid = context.device.grid
     assert grid is not None
-    if any(node.op is Ops.RANGE and node.arg.kind not in _SERIAL for node in graph.toposort()):
+    if any(node.op is Ops.RANGE and node.arg.kind not in SERIAL for node in graph.toposort()):
         return graph
 
     def to_groups(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
@@ -75,9 +75,7 @@ def map_to_grid(graph: UOp, context: PassContext) -> UOp:
 
 def _nest(region: Region) -> Nest | None:
     reducers = find_reducers(region)
-    if reducers is None or any(node.op is Ops.BARRIER for node in region.nodes):
-        return None
-    return Nest(region, reducers)
+    return None if reducers is None else Nest(region, reducers)
 
 
 def _is_shared(scope: UOp) -> bool:
@@ -226,7 +224,7 @@ class _Mapper:
 
     def _parts(self, count: int, scopes: Sequence[UOp]) -> Values:
         return {
-            slot: alloc(stored(value.dtype), count, *scopes, space=Space.GLOBAL)
+            slot: alloc(dtypes.stored(value.dtype), count, *scopes, space=Space.GLOBAL)
             for slot, value in self._nest.neutral.items()
         }
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 from uop.ir import AxisKind, Ops, UOp
 from uop.ir.loops import loop, new_range
-from uop_codegen.lanes.region import Region
-from uop_codegen.loops.copies import Copy, Tile, initials
+from uop_codegen.loops.copies import Copy, Tile
 from uop_codegen.loops.nests import rectangular_nest
 from uop_codegen.loops.ranges import ceiling, quotient, settle
 from uop_codegen.loops.reductions import Reducers
+from uop_codegen.region import Region
 
 Values = dict[int, UOp]
 """By the slot in which the outermost loop carries them."""
@@ -31,7 +31,7 @@ class Nest:
         self.ranges = rectangular_nest(region)
         self._sizes = [settle(scope.src[0].maximum(0)) for scope in self.ranges]
         self.total = settle(functools.reduce(UOp.__mul__, self._sizes))
-        self.initial: Values = dict(enumerate(initials(region)))
+        self.initial: Values = dict(enumerate(region.initial))
         self.versions = {slot: x for slot, x in self.initial.items() if x.dtype.is_memory}
         self.neutral = {slot: x.start(self.initial[slot]) for slot, x in reducers.items()}
 

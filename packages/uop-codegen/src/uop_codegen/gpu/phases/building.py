@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import AxisKind, Ops, Signature, UOp, loops
 from uop.ir.loops import TRUE
@@ -14,6 +13,7 @@ from uop_codegen.gpu.phases.chains import versions_made
 from uop_codegen.gpu.phases.outline import Outline, Segment, has_effect
 from uop_codegen.gpu.phases.spilling import spill
 from uop_codegen.gpu.phases.state import Cell, State, key_of
+from uop_codegen.lanes.masks import both
 
 
 class Phase(NamedTuple):
@@ -154,18 +154,10 @@ class Builder:
             sources = [sources[0], *self._guards, *sources[1:]]
         elif node.op is Ops.LOAD and node in self._outline.places and not self._guards:
             # It is outside the `GROUP` loop, and its position may be what a check has refused.
-            sources[2] = _both(self._is_fine, sources[2])
+            sources[2] = both(self._is_fine, sources[2])
         return node.replace(src=sources)
 
 
 def _after(node: UOp, guards: Iterable[UOp]) -> UOp:
     guards = dict.fromkeys(guards)
     return loops.after(node, *guards) if guards else node
-
-
-def _both(scalar: UOp, gate: UOp) -> UOp:
-    if scalar is TRUE or gate is TRUE:
-        return gate if scalar is TRUE else scalar
-    if gate.dtype.lanes > 1:
-        scalar = UOp(Ops.BROADCAST, dtypes.bool_.vec(gate.dtype.lanes), (scalar,))
-    return scalar & gate

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from uop.ir import Group, Ops, UOp, loops, transform
 from uop.ir.loops import Branch, Loop
-from uop_codegen.loops.guards import ACCESSES
+from uop_codegen.memory import ACCESSES
 
 
 class Move(NamedTuple):

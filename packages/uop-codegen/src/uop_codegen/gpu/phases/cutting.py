@@ -152,7 +152,7 @@ class _Cutter:
         if threads > self._grid.threads:
             raise CompileError(
                 f"{signature.name} has a THREAD loop of up to {threads} trips, but a work-group "
-                f"has at most {self._grid.threads} threads"
+                f"has at most {self._grid.threads} threads. Split the loop."
             )
         return Run(signature.name, self._groups(segment), threads, slots, phase.scalars)
 

@@ -14,8 +14,8 @@ from uop.ir import AxisKind, Group, Ops, Space, UOp, loops
 from uop.runtime.description import Description
 from uop_codegen.gpu.phases.chains import Move, complete_chains
 from uop_codegen.lanes.values import broadcast
-from uop_codegen.loops.guards import ACCESSES
-from uop_codegen.loops.sweep import scopes_around
+from uop_codegen.memory import ACCESSES, elements_of, most_bytes
+from uop_codegen.scopes import ScopeTree
 
 PRIVATE_BYTES = 2048
 """Of all one thread's arrays. A driver reserves this much for every thread that could run."""
@@ -28,17 +28,13 @@ def spill(
     nodes = phase.toposort()
     if all(node.op is not Ops.ALLOC for node in nodes):
         return phase
-    paths = {x: (*path, x) for node, path in scopes_around(nodes).items() for x in node.closes}
-    homes = {
-        node.arg.id: max(map(paths.__getitem__, node.scopes), key=len)
-        for node in nodes
-        if node.op is Ops.ALLOC
-    }
+    tree = ScopeTree(nodes)
+    homes = {node.arg.id: tree.around(node) for node in nodes if node.op is Ops.ALLOC}
     leaving = _too_large([x for x in nodes if x.op is Ops.ALLOC], homes, description)
     phase = _declare(phase, {number: homes[number] for number in leaving})
     nodes = phase.toposort()
     memories = loops.memories_of(nodes)
-    in_vectors = {memories[x.src[0]] for x in nodes if x.op in ACCESSES and _is_vector_access(x)}
+    in_vectors = {memories[x.src[0]] for x in nodes if x.op in ACCESSES and elements_of(x) > 1}
     for node in nodes:
         if node.op in Group.CUSTOM and any(
             memories[x].op is Ops.ALLOC and memories[x].arg.id in leaving
@@ -80,10 +76,6 @@ def _too_large(
     return leaving
 
 
-def most_bytes(allocation: UOp) -> int:
-    return max(int(allocation.src[0].bounds.high), 0) * allocation.dtype.itemsize
-
-
 def _declare(phase: UOp, paths: dict[int, tuple[UOp, ...]]) -> UOp:
     """An allocation that leaves lists every scope around it. One that stays has its most size."""
     new: dict[UOp, UOp] = {}
@@ -106,10 +98,6 @@ def _owners(path: Sequence[UOp]) -> list[UOp]:
     """The `GROUP` range among some scopes, and then the `THREAD` range if there is one."""
     kinds = (AxisKind.GROUP, AxisKind.THREAD)
     return [scope for scope in path if scope.op is Ops.RANGE and scope.arg.kind in kinds]
-
-
-def _is_vector_access(access: UOp) -> bool:
-    return (access if access.op is Ops.LOAD else access.src[2]).dtype.lanes > 1
 
 
 def _place(threads: UOp, step: UOp, pitch: UOp, position: UOp, path: Sequence[UOp]) -> UOp:

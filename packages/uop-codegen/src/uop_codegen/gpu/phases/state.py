@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Group, Ops, UOp, loops
 from uop.ir.loops import Loop
 from uop_codegen.gpu.phases.outline import Outline
-from uop_codegen.loops.ranges import stored
 
 _MAY_NEED_CELL = Group.SCOPE | {Ops.CARRY, Ops.RESULT, Ops.LOAD, Ops.CUSTOM}
 """A scope stands for its condition or its size."""
@@ -43,7 +43,7 @@ class State:
     def cell(self, key: object, dtype: DType) -> Cell:
         """Cells of one element type share a buffer, so that a phase has few arguments."""
         if key not in self._cells:
-            element = stored(dtype)
+            element = dtypes.stored(dtype.scalar)
             if element not in self._cell_memories:
                 self._cell_memories[element] = loops.alloc(element, self._most_cells)
             memory = self._cell_memories[element]

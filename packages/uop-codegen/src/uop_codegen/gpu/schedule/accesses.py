@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from uop.ir import Ops, UOp
-from uop.ir.algebra import linear_form
 from uop.runtime.description import Description
+from uop_codegen.memory import is_multiple
 from uop_codegen.schedule.nests import Work, stride
 
 
@@ -21,19 +21,6 @@ def reads_of(value: UOp) -> list[UOp]:
 def count_along(accesses: Iterable[UOp], axis: UOp) -> int:
     """How many of the accesses touch neighbours in neighbouring iterations."""
     return sum(stride(access, axis) in (1, -1) for access in accesses)
-
-
-def is_multiple(value: UOp, factor: int) -> bool:
-    form = linear_form(value)
-    return form.constant % factor == 0 and all(
-        n % factor == 0 or (term.op is Ops.MIN and all(_divides(factor, x * n) for x in term.src))
-        for term, n in form.terms.items()
-    )
-
-
-def _divides(factor: int, value: UOp) -> bool:
-    form = linear_form(value)
-    return all(n % factor == 0 for n in (form.constant, *form.terms.values()))
 
 
 def aligned_lanes(device: Description, accesses: Sequence[UOp], axis: UOp) -> int:

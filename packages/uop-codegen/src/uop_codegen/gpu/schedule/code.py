@@ -16,7 +16,7 @@ from uop.ir import AxisKind, Dim, Ops, UOp, loops, substitute, transform
 from uop.ir.algebra import simplify
 from uop.ir.loops import TRUE, Loop
 from uop.ir.node import as_node
-from uop_codegen.gpu.schedule.accesses import is_multiple
+from uop_codegen.memory import is_multiple
 from uop_codegen.schedule.nests import points_of
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from uop.ir import AxisKind, Ops, UOp, transform
+from uop_codegen.scopes import ScopeTree
 
 _THREADED = frozenset({AxisKind.THREAD, AxisKind.SUBGROUP})
 
@@ -13,15 +14,11 @@ def order_misplaced_loops(kernel: UOp) -> UOp:
     So a loop that was meant for a group's threads may have left the group, or share its ranges
     with one that is inside a thread.
     """
-    around: dict[UOp, frozenset[AxisKind]] = {}
     misplaced: set[UOp] = set()
-    for node in reversed(kernel.toposort()):
-        kinds = frozenset().union(*[around[scope] for scope in node.scopes]) if node.closes else ()
-        for scope in node.closes:
-            kind = scope.arg.kind if scope.op is Ops.RANGE else AxisKind.ORDERED
-            if kind in _THREADED and (AxisKind.GROUP not in kinds or _THREADED.intersection(kinds)):
-                misplaced.add(scope)
-            around[scope] = frozenset({*kinds, kind})
+    for path in ScopeTree(kernel.toposort()).paths.values():
+        *around, own = [x.arg.kind if x.op is Ops.RANGE else None for x in path]
+        if own in _THREADED and (AxisKind.GROUP not in around or _THREADED.intersection(around)):
+            misplaced.add(path[-1])
 
     def order(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
         if node not in misplaced:

@@ -21,6 +21,7 @@ class Region:
         self.loop = Loop.of(node)
         self.range = self.loop.scope
         self.size = self.range.src[0]
+        self.initial = tuple(carried.src[1] for carried in self.loop.carries)
         self.closer = {self.range: node}
         """For the range and each inner scope, the node that closes it."""
         nodes = node.toposort(self._enter)[:-1]
