@@ -1,11 +1,13 @@
-"""The project's checks. `nox` runs lint, tests and install; `nox -s bench` measures.
+"""The project's checks. `nox` runs all of lint, tests and install; `nox -s bench` measures.
 
 Sessions inherit the environment, so settings for pip and the Hugging Face hub reach them.
 """
 
 import ctypes.util
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import nox
@@ -27,21 +29,29 @@ BACKENDS = {
     "c": "examples/plugins/c-backend",
 }
 NO_TEST_RAN = 5
+PYTHONS = {"oldest": "3.11", "newest": "3.15"}
+# Two workers fill two cores, where the spinning threads of a peer's pool would only slow the other.
+PYTEST = ("pytest", "--numprocesses=2", "--dist=worksteal")
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def _install_members(session: nox.Session, members: list[Path], *requirements: str) -> None:
+    """One command for all members, so that pip looks for none of them in a registry.
+
+    They share one builder. Python compiles the few modules that are imported, and keeps them.
+    """
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.install("--no-compile", *PROJECT["build-system"]["requires"])
+    editable = (f"--editable={member}" for member in members)
+    session.install("--no-compile", "--no-build-isolation", *editable, *requirements)
 
 
 def _install(session: nox.Session, *groups: str) -> None:
-    """One command for all members, so that pip looks for none of them in a registry.
-
-    A member needs PyTorch, and the group `torch` keeps every session on one release of it.
-    """
-    members = (f"--editable={member}" for member in MEMBERS)
-    session.install(*members, *nox.project.dependency_groups(PROJECT, "torch", *groups))
+    """A member needs PyTorch, and the group `torch` keeps every session on one release of it."""
+    _install_members(session, MEMBERS, *nox.project.dependency_groups(PROJECT, "torch", *groups))
 
 
-@nox.session
-def lint(session: nox.Session) -> None:
-    """Style, types, and the direction of imports."""
-    _install(session, "lint")
+def _lint(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
@@ -49,22 +59,61 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session
+def check(session: nox.Session) -> None:
+    """`lint` and `tests` in one environment, with `install` on the core that they leave idle."""
+    log = Path(session.create_tmp(), "install.log")
+    command = sys.executable, "-m", "nox", "--session=install"
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as beside:
+        _install(session, "lint", "test")
+        _lint(session)
+    print(log.read_text(), flush=True)
+    if beside.returncode:
+        session.error("the session `install` failed")
+    session.run(*PYTEST, env=ONE_THREAD)
+
+
+@nox.session(default=False)
+def lint(session: nox.Session) -> None:
+    """Style, types, and the direction of imports."""
+    _install(session, "lint")
+    _lint(session)
+
+
+@nox.session(default=False)
 def tests(session: nox.Session) -> None:
     """The test suite. Arguments after -- go to pytest."""
     _install(session, "test")
-    session.run("pytest", "--numprocesses=2", *session.posargs)
+    session.run(*PYTEST, *session.posargs, env=ONE_THREAD)
+
+
+@nox.session(default=False)
+@nox.parametrize("python", list(PYTHONS.values()), ids=list(PYTHONS))
+def versions(session: nox.Session) -> None:
+    """The tests that need no PyTorch, at each end of what is supported. Arguments go to pytest.
+
+    The oldest Python gets the floor of each dependency, and the newest its latest release.
+    """
+    members = [member for member in MEMBERS if member.name != "frontend-torch"]
+    projects = (nox.project.load_toml(member / "pyproject.toml")["project"] for member in members)
+    lines = " ".join(line for project in projects for line in project["dependencies"])
+    floors = {f"{name}=={floor}" for name, floor in re.findall(r"([\w-]+)>=([\d.]+)", lines)}
+    pins = sorted(floors) if session.python == PYTHONS["oldest"] else []
+    _install_members(session, members, *pins, *nox.project.dependency_groups(PROJECT, "versions"))
+    lenient = "-p", "support.absent_peers", "--ignore=tests/torch_frontend"
+    session.run(*PYTEST, *lenient, *session.posargs, env=ONE_THREAD)
 
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """The tests that are too long for every run. Arguments after -- go to pytest."""
     _install(session, "test")
-    session.run("pytest", "--numprocesses=2", "-m", "slow", *session.posargs)
+    session.run(*PYTEST, "-m", "slow", *session.posargs)
 
 
-@nox.session
+@nox.session(default=False)
 def install(session: nox.Session) -> None:
     """Installs from wheels and from git, outside the checkout and with no C compiler."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.install(*nox.project.dependency_groups(PROJECT, "install"))
     # The suite's fixtures import uop, which this session must not have.
     session.run("pytest", "--noconftest", "-m", "install", "tests/packaging/test_install.py")

@@ -111,7 +111,9 @@ def repository(tmp_path_factory) -> Path:
     """The sources as they are now, committed or not, in a repository of their own."""
     folder = tmp_path_factory.mktemp("repository")
     for name in ("packages", "examples/plugins"):
-        shutil.copytree(CHECKOUT / name, folder / name)
+        shutil.copytree(
+            CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for name in ("pyproject.toml", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
     settings = ("user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false")
