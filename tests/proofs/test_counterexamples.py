@@ -1,11 +1,14 @@
 """Values at which a rule that is true of the integers would leave the 64 bits of an index."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import uop
 from proofs.prover import Outcome, prove_equal
-from uop.ir import UOp, evaluate, render, simplify
+from uop.ir import UOp, evaluate, loops, render, simplify
+from uop_conformance.random_kernels import define
 
 MOST, LEAST = 2**63 - 1, -(2**63)
 
@@ -41,6 +44,50 @@ def test_a_kernel_divides_what_is_near_the_largest_int(device):
     assert tuple(out.tolist()) == divmod(MOST - 3, 7)
 
 
-def test_divisions_by_sizes_still_merge():
+def test_divisors_merge_where_their_product_is_computed_already():
     x, n, m = UOp.variable("x", 0), UOp.variable("n", 1, 2**48), UOp.variable("m", 1, 2**48)
-    assert render(simplify(x // n // m)) == "x // (m * n)"
+    assert simplify(x % n + x // n % m * n + x // (n * m) * n * m) is x
+    assert render(simplify((x + loops.new_range(n * m * 3)) // n // m)).endswith(" // (m * n)")
+
+
+@pytest.mark.parametrize("largest", [2**48, 2**31 - 1])
+def test_divisors_whose_product_may_overflow_stay_apart(largest):
+    x, n, m, k = UOp.variable("x", 0), *(UOp.variable(name, 1, largest) for name in "nmk")
+    for values in itertools.product([5, MOST], *[[3, 2**22, largest // 2 + 1]] * 3):
+        for expression in (
+            lambda x, n, m, k: x // n // m // k,
+            lambda x, n, m, k: x % n + x // n % m * n + x // n // m % k * n * m,
+        ):
+            after = simplify(expression(x, n, m, k))
+            assert evaluate(after, dict(zip("xnmk", values, strict=True))) == expression(*values)
+
+
+WRAPPING = [
+    *("n + 1 > n", "n - 1 < n", "n + k >= k", "-n < 0", "n + 3 < 5", "n + 1 == k + 2"),
+    *("max(n + 1, n)", "min(n - 2, n)", "max(n + 1, 0) > n", "abs(n + 1)", "(n + 1) >> 1"),
+    *("(n + 7) // 7", "(n + 7) % 7", "(n - k + 3) // 3 > 0", "int(np.int64(n + 1)) > n"),
+    *("n > 0 and n + 5 > 3", "(n + 1 if k != 0 else n + 2) > n"),
+]
+
+
+@pytest.mark.parametrize("default", [{}, {"optimize": False}])
+def test_a_kernel_compares_and_divides_what_its_integers_wrap_to(device, default):
+    lines = [f"    out[{place}] = {text}" for place, text in enumerate(WRAPPING)]
+    function = define("\n".join(["def f(out, n, k):", *lines]))
+    kernel, (out, expected) = uop.kernel(function), np.zeros((2, len(WRAPPING)), np.int64)
+    for n, k in itertools.product([MOST, MOST - 1, LEAST, LEAST + 1, -4], [MOST, LEAST, -1]):
+        with uop.options(**default), np.errstate(over="ignore"):
+            kernel(out, n, k)
+            function(expected, np.int64(n), np.int64(k))
+        assert [text for text, a, b in zip(WRAPPING, out, expected, strict=True) if a != b] == []
+
+
+def test_products_of_small_integers_and_loop_variables_wrap_too(device):
+    @uop.kernel
+    def grows(a: int, b: int, start: int) -> tuple[bool, int]:
+        total, n, steps = a * a - b * b + a * b, start, 0
+        while n + 1 > n and steps < 9:
+            n, steps = n + 1, steps + 1
+        return total + a * b + a * a > total, steps
+
+    assert grows(2**31 - 1, 2**31 - 1, MOST - 3) == (False, 3)

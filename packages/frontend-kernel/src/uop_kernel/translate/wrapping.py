@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from uop import dtypes
 from uop.ir import Ops, UOp
-from uop.ir.algebra.polynomial import Polynomial
+from uop.ir.algebra.polynomial import RING, Polynomial
 
-_LINEAR = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG})
 _LOWEST, _HIGHEST = dtypes.index.min, dtypes.index.max
 _MOST_TRIPS = 1 << 46
 """No loop runs for long enough to pass this."""
@@ -46,7 +45,7 @@ def _through_int64(op: Ops, *operands: UOp) -> UOp:
 
 def _distributed(factor: UOp, scale: UOp) -> UOp | None:
     """`(i * n + j) * m` as `i * n * m + j * m`, which stays linear in the loop index `j`."""
-    if factor.op not in _LINEAR or not factor.scopes:
+    if factor.op not in RING or not factor.scopes:
         return None
     whole = Polynomial.of(factor)
     steps = Polynomial({x: k for x, k in whole if len(x) == 1 and x[0].op is Ops.RANGE})
@@ -68,8 +67,9 @@ def _may_wrap(node: UOp) -> bool:
         return bool(max(-value.low, value.high) << count.high > _HIGHEST)
     if not _is_at_a_limit(node):
         return False
-    if node.op is not Ops.MUL and node.bounds == (_LOWEST, _HIGHEST):
-        return False  # These bounds hold even so.
+    has_no_limits = node.op is not Ops.MUL and node.bounds == (_LOWEST, _HIGHEST)
+    if has_no_limits and (node.op not in RING or Polynomial.of(node).may_wrap):
+        return False  # These bounds hold even so, and the algebra knows that it may wrap.
     if node.op in (Ops.ABS, Ops.FLOORDIV):
         return bool(node.src[0].bounds.low == _LOWEST and node.bounds.high == _HIGHEST)
     low, high = _reach(node)
@@ -88,7 +88,7 @@ def _reach(root: UOp) -> tuple[int, int]:
         low, high = spans.get(node, node.bounds)
         return low, min(high, _MOST_TRIPS) if node.op is Ops.RANGE else high
 
-    for node in root.toposort(lambda x: x.op in _LINEAR):
+    for node in root.toposort(lambda x: x.op in RING):
         a, b = span(node.src[0]), span(node.src[-1])
         if node.op is Ops.MUL:
             ends = [x * y for x in a for y in b]

@@ -23,15 +23,29 @@ def graph_rewrite(
     *,
     top_down: bool = False,
     done: dict[UOp, UOp] | None = None,
-    remember: bool = False,
 ) -> UOp:
     """Apply rules until none matches.
 
     Bottom-up, a rule sees a node whose sources are already rewritten. Top-down, it also sees the
     node before they are. `done` keeps results between calls with the same rules and context.
-    `remember` keeps them on the nodes instead, which have room for those of `simplify` alone.
     """
-    done = {} if done is None else done
+    return _rewrite(root, rules, ctx, {} if done is None else done, top_down, remember=False)
+
+
+def rewrite_remembering(root: UOp, rules: PatternMatcher) -> UOp:
+    """`graph_rewrite` for `simplify` alone, whose results stay on the nodes."""
+    if root.simplest is not False:
+        return root if root.simplest is True else root.simplest
+    done: dict[UOp, UOp] = {}
+    _rewrite(root, rules, None, done, top_down=False, remember=True)
+    for node, result in done.items():
+        node.simplest = True if result is node else result  # A cycle would outlive its users.
+    return done[root]
+
+
+def _rewrite(
+    root: UOp, rules: PatternMatcher, ctx: Any, done: dict[UOp, UOp], top_down: bool, remember: bool
+) -> UOp:
     # A node, the replacement whose result will be its own, and the rule that gave it, if one did.
     # Entries are in order: each is needed for the one before.
     waiting: dict[UOp, tuple[UOp, Rule | None]] = {}
@@ -90,8 +104,6 @@ def graph_rewrite(
         if OBSERVERS:
             _notify(rule.function, node, new)
         stack.append(new)
-    for node, result in done.items() if remember else ():
-        node.simplest = True if result is node else result  # A cycle would outlive its users.
     return done[root]
 
 

@@ -21,7 +21,7 @@ _indices = (UPat.var("a", dtypes.index), UPat.var("b"))
 
 def decide(u: UOp, facts: Facts) -> UOp | None:
     """A comparison of indices as a constant, if the facts settle it."""
-    a, b = map(Polynomial.of, u.src)
+    a, b = map(Polynomial.exactly, u.src)
     if u.op is Ops.LT or u.op is Ops.LE:
         a = a + 1 if u.op is Ops.LT else a
         if facts.is_at_most(a, b):
@@ -35,7 +35,7 @@ def decide(u: UOp, facts: Facts) -> UOp | None:
 
 def choose(u: UOp, facts: Facts) -> UOp | None:
     """The operand that a `MIN` or a `MAX` of indices gives, if the facts settle it."""
-    a, b = map(Polynomial.of, u.src)
+    a, b = map(Polynomial.exactly, u.src)
     if facts.is_at_most(a, b):
         return u.src[u.op is Ops.MAX]
     return u.src[u.op is Ops.MIN] if facts.is_at_most(b, a) else None
@@ -58,13 +58,14 @@ def isolate_constant(u: UOp, a: UOp, b: UOp) -> UOp | None:
     """`0 <= x - 2  ->  1 < x`: a limit is strict, and its other side has no constant."""
     if (a.op is Ops.CONST) == (b.op is Ops.CONST):
         return None
-    negative = _reduce_negative(Polynomial.of(a) - Polynomial.of(b) - (u.op is Ops.LE), Facts(u))
+    left, right = map(Polynomial.exactly, u.src)
+    negative = _reduce_negative(left - right - (u.op is Ops.LE), Facts(u))
     limit, terms = negative.constant, negative - negative.constant
     if not terms or not fits(limit, -limit) or not (-terms).is_representable:
         return None
     is_upper = terms.ordered()[0][1] > 0
-    new, old = terms if is_upper else -terms, Polynomial.of(b if a.op is Ops.CONST else a)
-    dividends = (Polynomial.of(x.src[0]) for x, _ in inner_divisions(old, Ops.FLOORDIV))
+    new, old = terms if is_upper else -terms, right if a.op is Ops.CONST else left
+    dividends = (Polynomial.exactly(x.src[0]) for x, _ in inner_divisions(old, Ops.FLOORDIV))
     if not new.fits_beside(old) and not any(map(new.fits_beside, dividends)):
         return None
     return new.node(a.dtype) < -limit if is_upper else new.node(a.dtype) > limit
@@ -78,7 +79,7 @@ def _reduce_negative(p: Polynomial, facts: Facts) -> Polynomial:
         if len(terms) == 1 and abs(sign) == 1 and d.op is Ops.CONST and d.arg > 0:
             # x // d < c  ->  x < c * d, and c < x // d  ->  c * d + d - 1 < x.
             offset: int = (p.constant + (sign < 0)) * d.arg - (sign < 0)
-            return Polynomial.of(inner.src[0]) * sign + offset
+            return Polynomial.exactly(inner.src[0]) * sign + offset
     # i * g + j < 0  ->  i < 0, where 0 <= j < g. A divisor with every factor lets any g be found.
     largest = max((abs(k) for _, k in terms), default=1)
     factored = cancel_factor(p, Polynomial.number(2 * largest), facts) if largest > 1 else None

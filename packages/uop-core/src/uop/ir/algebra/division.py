@@ -13,7 +13,16 @@ from typing import NamedTuple
 from uop import dtypes
 from uop.dtypes import DType
 from uop.ir.algebra.facts import Facts
-from uop.ir.algebra.polynomial import MAX_STEPS, ONE, ZERO, Monomial, Polynomial, fits, without
+from uop.ir.algebra.polynomial import (
+    MAX_STEPS,
+    ONE,
+    RING,
+    ZERO,
+    Monomial,
+    Polynomial,
+    fits,
+    without,
+)
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.pattern import PatternMatcher, UPat
@@ -23,10 +32,9 @@ rules = PatternMatcher()
 MAX_REDUCTIONS = 16
 MAX_NESTING = 6
 """Deeper divisions are left alone, since each level can double the work of a rule."""
-_ARITHMETIC = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG, Ops.FLOORDIV, Ops.MOD})
+_ARITHMETIC = RING | {Ops.FLOORDIV, Ops.MOD}
 _MODERATE = 1 << 40
 """A dividend is raised to make it natural only by less than this, far from any overflow."""
-_LARGEST_SIZE = 1 << 48
 
 
 class Digits(NamedTuple):
@@ -119,27 +127,16 @@ def inner_divisions(x: Polynomial, op: Ops) -> Iterator[tuple[UOp, int]]:
     return ((m[0], k) for m, k in x.ordered() if len(m) == 1 and m[0].op is op)
 
 
-def is_safe(x: Polynomial) -> bool:
-    """Whether a new dividend is sure not to overflow."""
-    return x.is_representable and fits(*x.span())
-
-
-def is_safe_divisor(d: Polynomial) -> bool:
-    """The same for a new divisor. A product of sizes counts elements, so it is taken to fit."""
-    is_of_sizes = all(atom.bounds.high <= _LARGEST_SIZE for monomial, _ in d for atom in monomial)
-    return d.is_representable and (is_of_sizes or is_safe(d))
-
-
 def _merge_quotients(
     x: Polynomial, d: Polynomial, facts: Facts
 ) -> tuple[Polynomial, Polynomial] | None:
     """`(y // a + w) // d = (y + w * a) // (a * d)`."""
     for inner, coefficient in inner_divisions(x, Ops.FLOORDIV):
-        y, a = map(Polynomial.of, inner.src)
+        y, a = map(Polynomial.exactly, inner.src)
         w = x - Polynomial.atom(inner)
         if coefficient == 1 and facts.is_positive(a):
             dividend, divisor = y + w * a, a * d
-            if (not w or is_safe(dividend)) and is_safe_divisor(divisor):
+            if (not w or dividend.is_safe) and facts.fits_as_divisor(divisor):
                 return dividend, divisor
     return None
 
@@ -147,10 +144,10 @@ def _merge_quotients(
 def _drop_inner_modulo(x: Polynomial, d: Polynomial, facts: Facts) -> Polynomial | None:
     """`(y % m * k + w) % d = (y * k + w) % d`, where `d` divides `m * k`."""
     for inner, k in inner_divisions(x, Ops.MOD):
-        y, m = map(Polynomial.of, inner.src)
+        y, m = map(Polynomial.exactly, inner.src)
         if not divmod(m * k, d)[1] and facts.is_positive(m):
             dividend = x + (y - Polynomial.atom(inner)) * k
-            if (len(x) == 1 and k == 1) or is_safe(dividend):
+            if (len(x) == 1 and k == 1) or dividend.is_safe:
                 return dividend
     return None
 
@@ -161,7 +158,7 @@ def _period_of_quotient(
     """`y` and `a` of `y % (a * d) // d = y // d % a`."""
     for inner, coefficient in inner_divisions(x, Ops.MOD):
         if len(x) == 1 and coefficient == 1:
-            y, m = map(Polynomial.of, inner.src)
+            y, m = map(Polynomial.exactly, inner.src)
             period, inexact = divmod(m, d)
             if not inexact and facts.is_positive(m):
                 return y, period
@@ -238,7 +235,7 @@ def is_tangled(u: UOp) -> bool:
 
 def divide(u: UOp, facts: Facts) -> UOp | None:
     """A `FLOORDIV` or a `MOD` of indices, reduced with the given facts."""
-    x, d = map(Polynomial.of, u.src)
+    x, d = map(Polynomial.exactly, u.src)
     if is_tangled(u) or not facts.is_positive(d):
         return None
     reduced = (quotient if u.op is Ops.FLOORDIV else remainder)(x, d, facts, u.dtype)

@@ -26,16 +26,21 @@ T = TypeVar("T")
 
 
 class Facts:
-    """What holds wherever `node` is evaluated, given that each of `assumed` is at most 0."""
+    """What holds wherever `node` is evaluated, given that each of `assumed` is at most 0.
 
-    def __init__(self, node: UOp, assumed: Sequence[Polynomial] = ()) -> None:
-        self._node, self._assumed = node, assumed
+    `divisors` are positive, and are computed there already.
+    """
+
+    def __init__(
+        self, node: UOp, assumed: Sequence[Polynomial] = (), divisors: Sequence[Polynomial] = ()
+    ) -> None:
+        self._node, self._assumed, self._divisors = node, assumed, divisors
 
     @cached_property
     def sizes(self) -> list[Polynomial]:
         """The symbolic sizes of the ranges around the node. Each is positive."""
         ranges = sorted((x for x in self._node.scopes if x.op is Ops.RANGE), key=rank)
-        sizes = [Polynomial.of(x.src[0]) for x in ranges if x.src[0].op is not Ops.CONST]
+        sizes = [Polynomial.exactly(x.src[0]) for x in ranges if x.src[0].op is not Ops.CONST]
         return [size for size in sizes if not size.is_constant]
 
     def is_positive(self, p: Polynomial) -> bool:
@@ -52,6 +57,12 @@ class Facts:
                     break
                 p = quotient
         return p.span()[0] > 0
+
+    def fits_as_divisor(self, d: Polynomial) -> bool:
+        """Whether an index holds a positive `d`: by its bounds, or as a factor of one that does."""
+        if d.is_safe or not d.is_representable:
+            return d.is_representable
+        return any(not divmod(known, d)[1] for known in (*self._divisors, *self.sizes))
 
     def is_plain(self, p: Polynomial) -> bool:
         """Whether the span of `p` is all that a proof could learn."""
@@ -71,8 +82,9 @@ class Facts:
         """
         if not self._node.scopes:  # It may be a tensor's, whose buffers must not be kept alive.
             return find()
-        parts = (*given, *self.sizes, *self._assumed)
-        question = kind, len(self._assumed), *[tuple(part.terms.items()) for part in parts]
+        parts = (*given, *self.sizes, *self._assumed, *self._divisors)
+        counts = len(self._assumed), len(self._divisors)
+        question = kind, counts, *[tuple(part.terms.items()) for part in parts]
         answer: T | None = _answers.get(question)
         if answer is None:
             if len(_answers) >= _MOST_ANSWERS:
@@ -134,16 +146,16 @@ class Facts:
         self, atom: UOp, factor: Polynomial, others: Polynomial, rising: bool
     ) -> list[Polynomial]:
         """Goals that each imply `factor * atom + others <= 0`. If `rising`, `factor >= 0`."""
-        last = Polynomial.of(atom.src[-1])
+        last = Polynomial.exactly(atom.src[-1])
         if atom.op is Ops.MIN or atom.op is Ops.MAX:
-            limits = [Polynomial.of(atom.src[0]), last] if rising == (atom.op is Ops.MIN) else []
+            limits = map(Polynomial.exactly, atom.src) if rising == (atom.op is Ops.MIN) else []
             return [factor * limit + others for limit in limits]
         if atom.op is not Ops.RANGE and not self.is_positive(last):
             return []
         if atom.op is not Ops.FLOORDIV:
             return [factor * (last - 1) + others if rising else others]
         # x - (d - 1) <= (x // d) * d <= x, and the goal is multiplied by d.
-        dividend, slack = Polynomial.of(atom.src[0]), last - 1
+        dividend, slack = Polynomial.exactly(atom.src[0]), last - 1
         return [factor * (dividend if rising else dividend - slack) + others * last - slack]
 
 

@@ -3,6 +3,9 @@
 An atom is any node that is not a sum, a product or a constant. Reading an expression takes a
 bounded number of steps, so simplification stays linear in the size of the graph: one that is too
 large is a single atom.
+
+Sums and products are right modulo 2**64, so `of` may read any of them. What compares or divides
+needs the true value, and reads it with `exactly`.
 """
 
 from __future__ import annotations
@@ -25,7 +28,8 @@ MAX_STEPS = 512
 _LOWEST, _HIGHEST = dtypes.index.min, dtypes.index.max
 _CONST, _ADD, _SUB, _MUL, _NEG = Ops.CONST, Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG
 _RANGE = Ops.RANGE
-_READ = frozenset({_CONST, _ADD, _SUB, _MUL, _NEG, _RANGE})
+RING = frozenset({_ADD, _SUB, _MUL, _NEG})
+_READ = RING | {_CONST, _RANGE}
 
 
 def fits(*values: int) -> bool:
@@ -129,6 +133,13 @@ class Polynomial:
             terms = {monomial: total for monomial, total in terms.items() if total}
         return Polynomial(terms) if fits(0, *terms.values()) else Polynomial.atom(root)
 
+    @staticmethod
+    def exactly(root: UOp) -> Polynomial:
+        """The same, but one atom if it may wrap, as `n + 1` does at the largest `n`."""
+        polynomial = Polynomial.of(root)
+        has_no_limits = root.op in RING and root.bounds == (_LOWEST, _HIGHEST)
+        return Polynomial.atom(root) if has_no_limits and polynomial.may_wrap else polynomial
+
     def __iter__(self) -> Iterator[tuple[Monomial, int]]:
         return iter(self.terms.items())
 
@@ -190,6 +201,21 @@ class Polynomial:
     @property
     def is_representable(self) -> bool:
         return fits(0, *self.terms.values())
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether its bounds show that an index holds it."""
+        return self.is_representable and fits(*self.span())
+
+    @property
+    def may_wrap(self) -> bool:
+        """Whether it computes on a number that may be anything. Sizes and positions fit."""
+        for monomial in self.terms:
+            for atom in monomial:
+                low, high = atom.bounds
+                if atom.op is not _RANGE and (low < _LOWEST // 2 or high > _HIGHEST // 2):
+                    return not self.is_safe
+        return False
 
     def span(self) -> tuple[int, int]:
         """Inclusive limits, from the bounds of the atoms. They may lie outside 64 bits."""

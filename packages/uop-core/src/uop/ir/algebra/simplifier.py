@@ -16,7 +16,7 @@ from uop.ir.args import AxisKind
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.pattern import PatternMatcher
-from uop.ir.rewrite import graph_rewrite
+from uop.ir.rewrite import rewrite_remembering
 
 
 def _is_reduction_step(node: UOp) -> bool:
@@ -38,11 +38,10 @@ _TOPICS = (constants, conversions, bits, booleans, comparisons, linear, division
 RULES = sum((topic.rules for topic in _TOPICS), PatternMatcher()).sparing(has_fixed_form)
 
 
-def simplify(u: UOp, given: dict[UOp, UOp] | None = None) -> UOp:
+def simplify(u: UOp) -> UOp:
     """A kernel, a part of one, or a 0-d expression, in canonical form.
 
     The sizes of ranges are simplified too, so a range that must stay the same node needs a size
-    that already is. Each node remembers its result, so only what is new is visited. `given`
-    dictates the results of some nodes instead, and is filled with those of the others.
+    that already is. Each node remembers its result, so only what is new is visited.
     """
-    return graph_rewrite(u, RULES, done=given, remember=given is None)
+    return rewrite_remembering(u, RULES)

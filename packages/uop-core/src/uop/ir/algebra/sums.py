@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from uop import dtypes
-from uop.ir.algebra.division import is_safe, is_safe_divisor, is_tangled, quotient, remainder
+from uop.ir.algebra.division import is_tangled, quotient, remainder
 from uop.ir.algebra.facts import Facts
-from uop.ir.algebra.polynomial import MAX_STEPS, Monomial, Polynomial, without
+from uop.ir.algebra.polynomial import MAX_STEPS, RING, Monomial, Polynomial, without
 from uop.ir.node import UOp
 from uop.ir.ops import Ops
 from uop.ir.pattern import PatternMatcher, UPat
@@ -19,7 +19,7 @@ from uop.ir.pattern import PatternMatcher, UPat
 rules = PatternMatcher()
 
 _DIVISIONS = (Ops.FLOORDIV, Ops.MOD)
-_MOD, _RING = Ops.MOD, frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG})
+_MOD = Ops.MOD
 
 
 class Division(NamedTuple):
@@ -37,7 +37,7 @@ def _divides(monomial: Monomial) -> bool:
 
 def _divisions(total: Polynomial, facts: Facts) -> Iterator[Division]:
     for atom in dict.fromkeys(a for m, _ in total.ordered() for a in m if a.op in _DIVISIONS):
-        x, d = map(Polynomial.of, atom.src)
+        x, d = map(Polynomial.exactly, atom.src)
         if facts.is_positive(d):
             weight = {rest: k for m, k in total if (rest := without(m, (atom,))) is not None}
             yield Division(atom, Polynomial(weight), x, d)
@@ -81,14 +81,15 @@ def _join_digits(
     x, d = low.x + w * low.d, low.d * high.d
     if not shared or any(monomial in w.terms for monomial in shared):
         return None
-    if not is_safe_divisor(d) or (w and not is_safe(x)):
+    if not facts.fits_as_divisor(d) or (w and not x.is_safe):
         return None
     parts = low.weight * Polynomial.atom(low.atom) + high.weight * Polynomial.atom(high.atom)
     return total - parts + low.weight * remainder(x, d, facts, dtype)
 
 
-def _joined(total: Polynomial, facts: Facts) -> Iterator[Polynomial | None]:
-    parts = list(_divisions(total, facts))
+def _joined(u: UOp, total: Polynomial) -> Iterator[Polynomial | None]:
+    parts = list(_divisions(total, Facts(u)))
+    facts = Facts(u, divisors=[part.d for part in parts if not part.d.is_safe])
     remainders = [part for part in parts if part.atom.op is Ops.MOD]
     if remainders:
         yield from (_join_remainder(total, part, facts) for part in remainders)
@@ -103,7 +104,7 @@ def _may_have_a_remainder(u: UOp) -> bool:
     for node in unread:
         if node.op is _MOD:
             return True
-        if node.op in _RING and len(unread) < 4 * MAX_STEPS:
+        if node.op in RING and len(unread) < 4 * MAX_STEPS:
             unread += node.src
     return False
 
@@ -116,7 +117,7 @@ def join_divisions(u: UOp) -> UOp | None:
     total = Polynomial.of(u)
     if sum(_divides(monomial) for monomial in total.terms) < 2 or is_tangled(u):
         return None
-    for result in _joined(total, Facts(u)):
+    for result in _joined(u, total):
         if result is not None and result.is_representable:
             return result.node(u.dtype)
     return None

@@ -14,7 +14,7 @@ from uop.ir.algebra.comparisons import choose, decide
 from uop.ir.algebra.division import divide
 from uop.ir.algebra.facts import Facts
 from uop.ir.algebra.polynomial import Polynomial
-from uop.ir.algebra.simplifier import RULES, has_fixed_form, simplify
+from uop.ir.algebra.simplifier import RULES, has_fixed_form
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 from uop.ir.pattern import PatternMatcher, UPat
@@ -67,7 +67,7 @@ def _assumptions(clauses: list[UOp]) -> list[Polynomial]:
     found = []
     for clause in clauses:
         if clause.op in (Ops.LT, Ops.LE, Ops.EQ) and clause.src[0].dtype.scalar is dtypes.index:
-            excess = Polynomial.of(clause.src[0]) - Polynomial.of(clause.src[1])
+            excess = Polynomial.exactly(clause.src[0]) - Polynomial.exactly(clause.src[1])
             found += [excess, -excess] if clause.op is Ops.EQ else [excess + (clause.op is Ops.LT)]
     return found
 
@@ -80,6 +80,6 @@ def simplify_under(u: UOp, valid: UOp) -> UOp:
     nodes = [*u.toposort(_is_arithmetic), *valid.toposort(_is_arithmetic)]
     operands = [u, valid, *(source for node in nodes for source in node.src)]
     kept = {node: node for node in operands if not _is_arithmetic(node)}
-    clauses = clauses_of(simplify(valid, dict(kept)))
+    clauses = clauses_of(graph_rewrite(valid, RULES, done=dict(kept)))
     mask = Mask(frozenset(clauses), _assumptions(clauses))
     return graph_rewrite(u, _UNDER_MASK, mask, done=kept)
