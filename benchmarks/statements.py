@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from statements_kernels import EXAMPLES
 
 from uop.ir import Group, Ops, Stage, UOp, verify
-from uop_autodiff import adjoint_of
+from uop_autodiff.kernels.adjoint import adjoint_of
 from uop_codegen.linearize import linearize
 from uop_codegen.optimize import optimize
 

@@ -8,7 +8,7 @@ import pytest
 import uop
 from support.differences import assert_gradients, differences, weights_like
 from uop.ir import AxisKind, Ops
-from uop_autodiff import adjoint_of
+from uop_autodiff.kernels.adjoint import adjoint_of
 
 N = 6
 KERNELS = {}

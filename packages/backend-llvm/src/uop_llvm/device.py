@@ -24,8 +24,6 @@ from uop_llvm.queue import Batch, CpuQueue, Program
 from uop_llvm.render.kernel import KERNEL, NEED, render
 from uop_llvm.target import host_target, narrow
 
-__all__ = ["CpuDevice", "assembly"]
-
 
 class CpuDevice(Device):
     queue: CpuQueue

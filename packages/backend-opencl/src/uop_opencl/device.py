@@ -23,8 +23,6 @@ from uop_opencl.memory import OpenClMemory
 from uop_opencl.platforms import find_device
 from uop_opencl.queue import OpenClQueue, driver_calls
 
-__all__ = ["OpenClDevice"]
-
 _NO_CACHE: Any = False
 """pyopencl would keep a second copy of each binary, where `cache_dir` has no say."""
 _SOURCE = b"// OpenCL C\n"

@@ -54,5 +54,5 @@ def uop_passes() -> tuple[Pass, ...]:
 
 
 @hookimpl
-def uop_tuners() -> dict[str, Tuner]:
+def uop_private_tuners() -> dict[str, Tuner]:
     return {"greedy": lazy("uop_codegen.tuning:tuned")}

@@ -14,7 +14,26 @@ import numpy as np
 
 from uop.errors import DTypeError
 
-__all__ = ["FLOATS", "INTEGERS", "TENSOR_DTYPES", "index"]
+__all__ = [
+    "FLOATS",
+    "INTEGERS",
+    "TENSOR_DTYPES",
+    "bfloat16",
+    "bool_",
+    "float16",
+    "float32",
+    "float64",
+    "index",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "void",
+]
 
 Scalar = bool | int | float
 

@@ -16,10 +16,8 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from uop.errors import OptionError
 
-__all__ = ["Options", "current_options", "options"]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """Each option's default is read from `UOP_<NAME>`."""
 

@@ -19,7 +19,7 @@ def uop_schedulers() -> dict[str, Scheduler]:
 
 
 @hookimpl
-def uop_partitioners() -> dict[str, Callable[..., Any]]:
+def uop_private_partitioners() -> dict[str, Callable[..., Any]]:
     return {"propagate": lazy("uop_schedule.sharding.running:Runner")}
 
 

@@ -14,8 +14,6 @@ import uop
 from uop.ir import Stage
 from uop.plugins import registry
 
-__all__ = ["Limits", "measure_limits"]
-
 RUNS = 5
 LONG_ENOUGH = 0.02
 """Seconds of a launch beside which its start costs nothing."""

@@ -151,7 +151,8 @@ def render(kernel: UOp) -> str:
         lines.append(f"if (!{name}) return 1;")
 
     def write(block: Block) -> Iterator[Block]:
-        for node, blocks in block.statements:
+        for statement in block.statements:
+            node, blocks = statement.node, statement.blocks
             if node.op in Group.LOOP:
                 yield from _loop(Loop.of(node), blocks[0], names, lines)
             elif node.op is Ops.IF:

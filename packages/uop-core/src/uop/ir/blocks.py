@@ -16,8 +16,6 @@ from uop.ir.loops import Branch, Loop, versions_read
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
 
-__all__ = ["Block", "Statement", "blocks_of", "touching_memory"]
-
 
 class Statement(NamedTuple):
     node: UOp

@@ -13,6 +13,22 @@ from uop.ir.node import Dim, UOp, as_node
 from uop.ir.ops import Group, Ops
 from uop.ir.rewrite import transform
 
+__all__ = [
+    "after",
+    "alloc",
+    "atomic",
+    "branch",
+    "index",
+    "load",
+    "loop",
+    "new_range",
+    "new_scope",
+    "param",
+    "renumber",
+    "stage",
+    "store",
+]
+
 TRUE = UOp.const(True, dtypes.bool_)
 FALSE = UOp.const(False, dtypes.bool_)
 

@@ -15,6 +15,24 @@ from uop.ir.node import Dim, UOp, as_node
 from uop.ir.ops import Ops
 from uop.settings import current_options
 
+__all__ = [
+    "assign",
+    "call",
+    "expand",
+    "flatten",
+    "flip",
+    "full",
+    "gather",
+    "iota",
+    "pad",
+    "permute",
+    "reduce",
+    "reshape",
+    "scan",
+    "scatter",
+    "shrink",
+]
+
 _RESHAPE = Ops.RESHAPE  # Read at every launch, and a global is faster than a member of an enum.
 
 

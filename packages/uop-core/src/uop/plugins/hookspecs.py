@@ -2,6 +2,7 @@
 
 A plugin is a module in the entry-point group `uop`. It sets `HOOKS_VERSION`, and marks its hooks
 with `hookimpl`. The hooks that return something are called once, when the plugin is loaded.
+Those named `private` pass the runtime's own types, so they are for uop's packages alone.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 GROUP = "uop"
 HOOKS_VERSION = 1
-"""Rises when a plugin written for the earlier hooks would no longer work."""
+"""If it rises, plugins that state an earlier one must still be served."""
 
 hookspec = pluggy.HookspecMarker(GROUP)
 hookimpl = pluggy.HookimplMarker(GROUP)
@@ -47,7 +48,7 @@ def uop_schedulers() -> Mapping[str, Scheduler]:
 
 
 @hookspec(firstresult=True)
-def uop_partitioners() -> Mapping[str, Partitioner]:
+def uop_private_partitioners() -> Mapping[str, Partitioner]:
     """Ways to divide a graph among the devices of a mesh. The first by name is used."""
 
 
@@ -62,7 +63,7 @@ def uop_passes() -> Iterable[Pass]:
 
 
 @hookspec(firstresult=True)
-def uop_tuners() -> Mapping[str, Tuner]:
+def uop_private_tuners() -> Mapping[str, Tuner]:
     """Ways to measure the choices that passes offer. The option `tune` uses the first by name."""
 
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from uop.runtime.meshes.transport import TransportFactory
     from uop.runtime.schedule import Scheduler
 
-__all__ = ["commands", "failures", "get_device", "get_scheduler", "plugged"]
+__all__ = ["PluginWarning", "commands", "failures", "get_device", "get_scheduler", "plugged"]
 
 _DEVICE_NAME = re.compile(r"(?P<kind>[^:]+)(:(?P<number>[0-9]+))?")
 _MOST_DEVICES_OF_A_KIND = 256

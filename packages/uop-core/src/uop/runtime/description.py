@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from uop.dtypes import DType
 from uop.ir.args import MatrixShape, Stage
@@ -44,6 +44,7 @@ class Description:
     `(CAST, half)` is conversion in both directions between that half type and float32. Every
     device casts among the other types, and has `BITCAST` and `WHERE` on all types.
     """
+    _: KW_ONLY
     vector_bytes: int = 0
     vector_registers: int = 0
     caches: tuple[int, ...] = ()

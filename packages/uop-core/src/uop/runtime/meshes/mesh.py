@@ -25,8 +25,6 @@ from uop.runtime.profile import record_transfer
 from uop.runtime.running.buffers import duplicate
 from uop.settings import Options
 
-__all__ = ["Mesh", "Shards", "Split", "mesh_of"]
-
 
 class Split(NamedTuple):
     """Member `k` holds `bounds[k]:bounds[k + 1]` of one axis, in row-major order.

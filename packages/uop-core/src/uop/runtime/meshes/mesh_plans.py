@@ -18,8 +18,6 @@ from uop.runtime.device import MESH_JOINER, MESH_RUNS, different_meshes
 from uop.runtime.meshes.mesh import Mesh, Shards, mesh_name, mesh_of
 from uop.runtime.running.plan import DEVICES_IN_USE, Frame, Step
 
-__all__ = ["Partitioner"]
-
 Partitioner = Callable[[Mesh, UOp, frozenset[int]], Callable[[Frame], Sequence[Shards]]]
 """From a mesh, a `SINK` of tensors and the slots that it may overwrite, to what computes them."""
 
