@@ -150,10 +150,31 @@ def guard_pages(session: nox.Session, side: str) -> None:
 
 
 @nox.session(default=False)
+def aarch64(session: nox.Session) -> None:
+    """Tests of `cpu` under qemu-user. Arguments after -- go to tests/aarch64/emulate.py."""
+    session.run("python", "tests/aarch64/emulate.py", session.create_tmp(), *session.posargs)
+
+
+@nox.session(default=False)
+def math_errors(session: nox.Session) -> None:
+    """Measure the errors in docs/math.md. Arguments after -- name the functions."""
+    _install(session, "test")
+    session.env["PYTHONPATH"] = "tests"
+    session.run("python", "scripts/measure_errors.py", *session.posargs)
+
+
+@nox.session(default=False)
 def reference(session: nox.Session) -> None:
     """Write docs/reference/ from the docstrings."""
     _install(session)
     session.run("python", "scripts/write_reference.py")
+
+
+@nox.session(default=False)
+def promises(session: nox.Session) -> None:
+    """Add what has become public to tests/promises/public.txt."""
+    _install(session)
+    session.run("python", "-m", "promises.snapshot", env={"PYTHONPATH": "tests"})
 
 
 @nox.session(default=False)
