@@ -219,3 +219,12 @@ def test_gradients_are_summed_in_buckets_while_the_backward_pass_goes_on(network
     starts = ["run", f"start {first}", "run", f"start {second}"]
     assert events[:6] == [*starts, f"wait {first}", f"wait {second}"]
     assert "float32 (6, 4) split on axis 0" in transport.summary
+
+
+def test_a_computed_sharded_value_can_fill_or_index_a_tensor_on_one_device(two):
+    plain = uop.ones(4) + 1
+    plain[:] = split(numbers(4), two, 0).realize()
+    assert plain.tolist() == numbers(4).tolist()
+    indices = split(np.array([3, 0]), two, 0)
+    assert plain[indices].device == indices.device
+    assert plain[indices].tolist() == numbers(4)[[3, 0]].tolist()

@@ -169,3 +169,26 @@ def test_numpys_reductions_take_a_tensor():
 def test_a_falling_range_starts_at_a_positive_zero():
     for falling in (uop.arange(0.0, -1.5, -1), uop.linspace(0, -1, 2)):
         assert np.signbit(falling.numpy()).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x + [0.1, 0.2]",
+        "x == (0.1, 0.7)",
+        "xp.where(x > 0.5, [0.3, 0.3], x)",
+        "xp.concat([[0.3], x])",
+        "xp.stack([x[0], 0.3])",
+        "xp.asarray([[x[0], 1], [0.3, 0.6]])",
+        "xp.isin(x, [0.1])",
+        "xp.searchsorted([0.1, 0.7], x)",
+        "xp.diff(x, prepend=[0.3])",
+        "xp.take_along_axis(x, xp.asarray([1]), 0)",
+    ],
+)
+def test_pythons_floats_are_not_rounded_on_their_way_to_a_float64(expression):
+    with uop.options(device="interp"):
+        found, expected = (
+            eval(expression, {"xp": xp, "x": xp.asarray(np.array([0.1, 0.7]))}) for xp in (uop, np)
+        )
+        assert_same(found, expected)

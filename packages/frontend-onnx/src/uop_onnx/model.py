@@ -20,7 +20,7 @@ from uop_onnx.ports import Port
 from uop_onnx.registry import Rule
 from uop_onnx.runner import Runner
 from uop_onnx.values import Value, as_tensor
-from uop_tensor.tensor import device_named
+from uop_tensor.operands import device_named
 
 
 class Model:

@@ -17,16 +17,9 @@ from uop.settings import current_options
 from uop_tensor import dlpack, gpu_sharing, host, shapes
 from uop_tensor.graphs.arithmetic import build
 from uop_tensor.graphs.promotion import convert
+from uop_tensor.operands import device_named
 from uop_tensor.shapes import ShapeLike
-from uop_tensor.tensor import (
-    Tensor,
-    TensorLike,
-    as_tensor,
-    compute,
-    device_named,
-    from_cell,
-    from_graph,
-)
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, from_cell, from_graph
 from uop_tensor.tracing.symbols import Symbol
 
 

@@ -9,8 +9,9 @@ from uop.errors import AxisError, ShapeError
 from uop.ir import Ops, tensors
 from uop_tensor import shapes, views
 from uop_tensor.graphs import joining
+from uop_tensor.operands import device_among, dtype_beside
 from uop_tensor.shapes import Axes, ShapeLike, parse_axes, parse_axis
-from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, device_among, from_graph
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, from_graph
 from uop_tensor.unsupported import refuse_keywords
 from uop_tensor.views import Step
 
@@ -92,7 +93,10 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 def on_one_device(arrays: Sequence[TensorLike]) -> list[Tensor]:
     """Tensors as they are, and the host's data on the device of the first."""
     device = device_among(arrays)
-    return [as_tensor(array, device) for array in arrays]
+    return [
+        x if isinstance(x, Tensor) else as_tensor(x, device, dtype_beside(x, arrays))
+        for x in arrays
+    ]
 
 
 def _parts(arrays: Sequence[TensorLike], name: str, other: dict[str, Never]) -> list[Tensor]:

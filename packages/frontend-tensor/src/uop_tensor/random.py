@@ -25,9 +25,10 @@ from uop_tensor import shapes
 from uop_tensor.cells import StoredCell, new_cell, realize_aside
 from uop_tensor.elementwise import cos, log, sqrt
 from uop_tensor.graphs.promotion import convert
+from uop_tensor.operands import device_named
 from uop_tensor.shapes import ShapeLike
 from uop_tensor.sharding import mesh_over
-from uop_tensor.tensor import Tensor, compute, device_named, from_cell
+from uop_tensor.tensor import Tensor, compute, from_cell
 from uop_tensor.tracing.trace import ACTIVE
 
 __all__ = ["get_state", "normal", "randint", "seed", "set_state", "uniform"]

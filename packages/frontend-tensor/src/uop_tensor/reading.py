@@ -14,22 +14,16 @@ from uop.plugins.registry import get_device
 from uop.runtime import driver
 from uop.runtime.storage import Storage
 from uop_tensor import dlpack, gpu_sharing, host, views
-from uop_tensor.cells import Cell, StoredCell
-from uop_tensor.shapes import Shape, shown
+from uop_tensor.base import TensorBase
+from uop_tensor.cells import StoredCell
+from uop_tensor.shapes import shown
 from uop_tensor.tracing.trace import ACTIVE
-from uop_tensor.views import View
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
-class Reading:
-    __slots__ = ("_cell", "_view")
-    _cell: Cell
-    _view: View
-
-    @property
-    def _dims(self) -> Shape:
-        return self._view[-1].shape if self._view else self._cell.current().version.shape
+class Reading(TensorBase):
+    __slots__ = ()
 
     def realize(self) -> Self:
         """Compute the tensor now. Under `jit`, give it memory of its own."""

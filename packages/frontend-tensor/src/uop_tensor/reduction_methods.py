@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Never, Self
+from typing import Never, Self
 
-from uop.ir import Ops, UOp
+from uop.ir import Ops
+from uop_tensor.base import TensorBase
 from uop_tensor.graphs import reductions
 from uop_tensor.shapes import Axes
 from uop_tensor.unsupported import refuse_keywords
 
 
-class Reductions:
+class Reductions(TensorBase):
     __slots__ = ()
-
-    def _map(self, build: Callable[..., UOp], *arguments: Any) -> Self:
-        """A new tensor, from this one's graph and arguments that are no tensors."""
-        raise NotImplementedError
 
     def sum(
         self, axis: Axes = None, dtype: object = None, *, keepdims: bool = False, **other: Never

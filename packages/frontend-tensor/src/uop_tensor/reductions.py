@@ -11,6 +11,7 @@ from uop_tensor.graphs import joining
 from uop_tensor.graphs.promotion import WEAK_TYPES
 from uop_tensor.graphs.reductions import running
 from uop_tensor.manipulation import concat
+from uop_tensor.operands import dtype_beside
 from uop_tensor.shapes import Axes, integer, parse_axis, replaced, stretch
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor
 
@@ -174,7 +175,7 @@ def diff(
         return x.copy()
 
     def edge(given: TensorLike) -> Tensor:
-        dtype = result_type(x, given) if type(given) in WEAK_TYPES else None
+        dtype = result_type(x, given) if type(given) in WEAK_TYPES else dtype_beside(given, [x])
         part = as_tensor(given, x.device, dtype)
         return part if part.ndim else part._map(stretch, replaced(x._dims, line, 1), "diff")
 

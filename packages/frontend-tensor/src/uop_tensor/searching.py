@@ -12,11 +12,12 @@ from uop import dtypes
 from uop.errors import ShapeError
 from uop.ir import UOp, tensors
 from uop_tensor.graphs.promotion import WEAK_TYPES
-from uop_tensor.manipulation import concat, pad
+from uop_tensor.manipulation import concat, on_one_device, pad
+from uop_tensor.operands import device_among
 from uop_tensor.reading import realize
 from uop_tensor.shapes import Axes
 from uop_tensor.sorting import argsort, reordered, searchsorted, sort
-from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute, device_among, true_positions
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
 
 _FEW_CANDIDATES = 32
 """`isin` compares with each of so many, which costs less than a search."""
@@ -44,7 +45,7 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if x.ndim == 0:
         raise ShapeError("nonzero needs at least one axis. Use uop.reshape(x, (1,)).")
-    rest, indices = true_positions(x.astype(dtypes.bool_, copy=False), "nonzero"), []
+    rest, indices = x.astype(dtypes.bool_, copy=False)._true_positions("nonzero"), []
     for size in reversed(x.shape[1:]):
         rest, index = divmod(rest, size)
         indices.append(index)
@@ -63,7 +64,7 @@ def _unique(x: TensorLike, name: str) -> UniqueAll:
     ordered = reordered(x.flatten(), order)
     realize(order, ordered)
     is_new = pad(ordered[1:] != ordered[:-1], (min(x.size, 1), 0), constant_values=True)
-    starts = true_positions(is_new, name)
+    starts = is_new._true_positions(name)
     ends = concat([starts, as_tensor([x.size], x.device)])[1:]
 
     def scattered(groups: UOp, order: UOp) -> UOp:
@@ -104,7 +105,8 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
     elif type(x1) in WEAK_TYPES:
         found = (as_tensor(x2, device) == x1).any()
     else:
-        found = _is_among(as_tensor(x1, device), as_tensor(x2, device).flatten())
+        values, candidates = on_one_device((x1, x2))
+        found = _is_among(values, candidates.flatten())
     return ~found if invert else found
 
 

@@ -13,10 +13,9 @@ from uop.runtime.device import MESH_JOINER
 from uop.runtime.running.buffers import duplicate
 from uop.runtime.storage import Storage
 from uop_tensor import shapes, views
-from uop_tensor.cells import Cell, new_cell
+from uop_tensor.cells import new_cell
 from uop_tensor.host import fresh_cell
 from uop_tensor.reading import Reading
-from uop_tensor.views import View
 
 if TYPE_CHECKING:
     from uop.runtime.meshes.mesh import Mesh
@@ -35,9 +34,6 @@ def axis_for(name: str, axes: Mapping[str, int | None]) -> int | None:
 
 class Sharding(Reading):
     __slots__ = ()
-
-    def _over(self, cell: Cell, view: View) -> Self:
-        raise NotImplementedError
 
     def shard(self, devices: Sequence[str] | None = None, axis: int | None = None) -> Self:
         """A copy that is split along an axis over devices or, with no axis, held by each.

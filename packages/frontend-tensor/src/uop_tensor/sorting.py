@@ -9,6 +9,7 @@ from uop.ir import UOp
 from uop_tensor.gradients.history import history_of
 from uop_tensor.graphs import ordering
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits
+from uop_tensor.operands import device_among, dtype_beside
 from uop_tensor.shapes import integer, parse_axis
 from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
 from uop_tensor.unsupported import refuse_keywords
@@ -89,7 +90,7 @@ def searchsorted(
     sorter: TensorLike | None = None,
 ) -> Tensor:
     """Where each value of `x2` would go in the ascending 1-D `x1`, or in `x1[sorter]`."""
-    line = as_tensor(x1, x2.device if isinstance(x2, Tensor) else None)
+    line = as_tensor(x1, device_among([x2]), dtype_beside(x1, [x2]))
     if side not in ("left", "right"):
         raise ValueError(f'the side of searchsorted is "left" or "right", not {side!r}')
     if line.ndim != 1:

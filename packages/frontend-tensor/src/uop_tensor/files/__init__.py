@@ -21,7 +21,8 @@ from uop_tensor.files.safetensors import (
     Reader,
     blamed_on,
 )
-from uop_tensor.tensor import Tensor, device_named
+from uop_tensor.operands import device_named
+from uop_tensor.tensor import Tensor
 
 _OUTLINE_KEY = "uop_outline"
 

@@ -19,7 +19,7 @@ from uop_tensor.graphs import updates
 from uop_tensor.reading import Reading
 from uop_tensor.shapes import shown
 from uop_tensor.tracing.trace import ACTIVE
-from uop_tensor.views import View, apply
+from uop_tensor.views import apply
 
 if TYPE_CHECKING:
     from uop_tensor.tensor import Tensor
@@ -27,10 +27,6 @@ if TYPE_CHECKING:
 
 class Gradients(Reading):
     __slots__ = ()
-
-    def _over(self, cell: Cell, view: View) -> Self:
-        """A tensor of this type, as a view of any cell."""
-        raise NotImplementedError
 
     @property
     def requires_grad(self) -> bool:

@@ -13,8 +13,9 @@ from uop_tensor.creation import asarray
 from uop_tensor.gradients.history import FOR_BACKWARD, Lost
 from uop_tensor.gradients.transforms import no_grad
 from uop_tensor.nn.state import has_data, settle
+from uop_tensor.operands import device_named
 from uop_tensor.sharding import axis_for
-from uop_tensor.tensor import Tensor, device_named
+from uop_tensor.tensor import Tensor
 from uop_tensor.tracing.trace import ACTIVE
 
 if TYPE_CHECKING:

@@ -14,8 +14,9 @@ from uop.errors import TraceError
 from uop.ir import Ops
 from uop_tensor import host, shapes
 from uop_tensor.cells import StoredCell, stand_in
+from uop_tensor.operands import device_named
 from uop_tensor.shapes import Shape
-from uop_tensor.tensor import Tensor, device_named, from_cell
+from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing.scalars import Exactly, Kind, kind_of
 from uop_tensor.tracing.symbols import Symbol, symbol
 from uop_tensor.tracing.trace import Trace

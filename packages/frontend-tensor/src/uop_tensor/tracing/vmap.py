@@ -19,7 +19,8 @@ from uop_tensor.cells import Cell, stand_in
 from uop_tensor.gradients import history
 from uop_tensor.gradients.history import RECORDING, Lost
 from uop_tensor.graphs.promotion import WEAK_TYPES
-from uop_tensor.tensor import Tensor, as_tensor, device_among, from_cell
+from uop_tensor.operands import device_among
+from uop_tensor.tensor import Tensor, as_tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.closures import Closure, Output, apply_outside, close, traced_by
 
