@@ -178,9 +178,15 @@ def _float_extreme(code: Function, node: UOp, a: str, b: str) -> str:
 
 
 def _multiply_add(code: Function, node: UOp, a: str, b: str, c: str) -> str:
-    if code.target.description.supports(Ops.MULADD, node.dtype):
-        return code.intrinsic("fma", node.dtype, a, b, c)
-    return code.binary("fadd", node.dtype, code.binary("fmul", node.dtype, a, b), c)
+    dtype = node.dtype
+    if not code.target.description.supports(Ops.MULADD, dtype):
+        return code.binary("fadd", dtype, code.binary("fmul", dtype, a, b), c)
+    # Four vectors at once leave AVX2 no registers for a polynomial's terms. LLVM would broadcast
+    # each again and again, and run the four chains one after another to make room.
+    is_crowded = code.target.vector_bytes == 32 and dtype.lanes * dtype.itemsize >= 4 * 32
+    if is_crowded and node.src[2].op is Ops.CONST:
+        c = code.load_literal(dtype, c)
+    return code.intrinsic("fma", dtype, a, b, c)
 
 
 _SHARED_RULES: dict[Ops, Rule] = {

@@ -26,9 +26,10 @@ class Module:
         self.aligned_loops = self.swap_loops = 0
         self.helpers: set[str] = set()
         """The names of the functions that several places call."""
+        self.constants: list[str] = []
 
     def text(self) -> str:
-        parts = [function.text() for function in self.functions]
+        parts = [function.text() for function in self.functions] + self.constants
         if self.zero_bytes:
             zeros = f"[{self.zero_bytes} x i8] zeroinitializer"
             parts.append(f"@zeros = private constant {zeros}, align 64")
@@ -73,6 +74,12 @@ class Function:
         name = self.name("stack")
         self._allocas.append(f"  {name} = alloca {type_}, align 64")
         return name
+
+    def load_literal(self, dtype: DType, value: str) -> str:
+        """A literal that is read from memory of its own, rather than held in a register."""
+        name, type_ = "@" + self.name("constant")[1:], type_of(dtype)
+        self.module.constants.append(f"{name} = private constant {type_} {value}, align 64")
+        return self.let(f"load {type_}, ptr {name}, align 64")
 
     def start(self, label: str) -> int:
         """Begin a block. The result tells `add_phis` which one."""
