@@ -6,10 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from support.cpu_kernels import cpu, each, kernel, options_for, params, prepare
+from support.cpu_kernels import cpu, each, kernel, options_for, params, prepare, run
 from uop import dtypes
 from uop.errors import CompileError, DeviceError, OptionError
 from uop.ir import AxisKind, Ops, UOp, loops
@@ -66,6 +67,19 @@ def test_a_tile_stays_in_full_width_registers(target, register, steps):
     assert "(%rsp)" not in text and "vzeroupper" in text
 
 
+def test_a_polynomial_over_four_vectors_reads_its_terms_in_place():
+    x = np.linspace(-1, 1, 32, dtype=np.float32)
+    out, terms = np.zeros_like(x), [1 / n for n in range(2, 22)]
+    source, result = params(x, out)
+    total = value = loops.load(source, 0, lanes=32)
+    for term in terms:
+        total = value.apply(Ops.MULADD, value, total, term)
+    graph = kernel(2, loops.store(result, 0, total))
+    assert len(re.findall(r"vfmadd\w+\s.*%rip", code_for(graph, AVX2))) >= 4 * len(terms[1:])
+    run(graph, [x, out])
+    np.testing.assert_allclose(out, np.polyval([1, 0, *terms], x), atol=1e-5)
+
+
 def test_saturating_conversion_is_done_a_vector_at_a_time():
     source, out = params(np.zeros(8, np.float32), np.zeros(8, np.int32))
     converted = loops.load(source, 0, lanes=8).cast(dtypes.int32)
@@ -101,6 +115,15 @@ def test_descriptions_follow_the_features():
         assert supported == [False, True, True, True]
     assert not any(x.supports(Ops.CAST, dtypes.bfloat16) for x in described)
     assert len({x.target for x in described}) == 4
+
+
+def test_a_machine_whose_features_are_unknown_gets_the_baseline(monkeypatch):
+    def refuse():
+        raise RuntimeError("failed to get host cpu features.")
+
+    monkeypatch.setattr(llvm, "get_host_cpu_features", refuse)
+    target = host_target.__wrapped__()
+    assert target.cpu in ("x86-64", "generic") and target.vector_bytes == 16
 
 
 @pytest.mark.skipif(not host_target().is_x86, reason="names x86 registers")

@@ -103,7 +103,10 @@ def host_target() -> Target:
     triple = llvm.get_process_triple()
     if not triple.startswith(("x86_64", "aarch64", "arm64")) or "windows" in triple:
         raise DeviceError(f"cpu needs x86-64 or AArch64, and POSIX threads, but this is {triple}")
-    flags = llvm.get_host_cpu_features()
+    try:
+        flags = llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot ask every system, and a CPU's name may promise too much.
+        return narrow(Target(triple, ""), "baseline")
     features = frozenset(name for name, present in flags.items() if present)
     return Target(triple, llvm.get_host_cpu_name(), features, frozenset(flags) - features)
 

@@ -111,7 +111,9 @@ class _Renderer:
             position = code.let(f"load i64, ptr {entry}")
             word = code.let(f"getelementptr i64, ptr %frame, i64 {position}")
             # Both architectures are little-endian, so a narrow scalar is at the word's start.
-            operands[node] = code.let(f"load {type_of(dtype)}, ptr {word}")
+            stored = dtypes.uint8 if dtype is dtypes.bool_ else dtype
+            value = code.let(f"load {type_of(stored)}, ptr {word}")
+            operands[node] = code.convert("trunc", value, stored, dtype)
         return operands
 
     def _need(self, allocations: Allocations, variables: Sequence[UOp]) -> None:
