@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 
 from uop.ir import Ops, UOp
+from uop.ir.formulas import short_power
 from uop_codegen.decompose import pairs
 from uop_codegen.decompose.exponential import exp2, exponent_range
 from uop_codegen.decompose.floats import Format, bits_of, flip_sign, magnitude, sign_bit
@@ -78,8 +79,10 @@ def _precise_log2(f: Format, x: UOp) -> Pair:
 
 
 def power(f: Format, x: UOp, y: UOp) -> UOp:
-    if y.op is Ops.CONST and (simple := _small_power(x, y.value)) is not None:
-        return simple
+    if y.op is Ops.CONST:
+        short = short_power(1.0 / x, 2) if y.value == -2 else short_power(x, y.value)
+        if short is not None:
+            return short
     if x.op is Ops.CONST and x.value == 2:
         return exp2(f, y)
     a = magnitude(x)
@@ -94,17 +97,3 @@ def power(f: Format, x: UOp, y: UOp) -> UOp:
     odd = whole & ~is_whole(f, magnitude(y) * 0.5)
     result = flip_sign(result, odd.where(sign_bit(x), 0))
     return ((x < 0.0) & (x > -math.inf) & ~whole).where(math.nan, result)
-
-
-def _small_power(x: UOp, exponent: float) -> UOp | None:
-    """The powers that take at most three roundings, and so stay within the error of `pow`."""
-    if exponent in (0.5, -0.5):
-        # Unlike the square root, pow takes -0 as 0 and -inf as inf.
-        root = x.eq(-math.inf).where(math.inf, magnitude(x.apply(Ops.SQRT, x)))
-        return root if exponent > 0 else 1.0 / root
-    if exponent not in (-2, -1, 0, 1, 2, 3, 4):
-        return None
-    base = 1.0 / x if exponent < 0 else x
-    square = base * base
-    powers = (UOp.const(1.0, x.dtype), base, square, square * base, square * square)
-    return powers[abs(int(exponent))]

@@ -83,17 +83,22 @@ def repeated_product(
     return result
 
 
-def power(x: UOp, y: UOp) -> UOp:
-    """Exponents whose short form stays within the error of `POW` get that form."""
-    if y.op is not Ops.CONST or y.arg not in (0, 1, 2, 3, 4, -1, 0.5, -0.5):
-        return x**y
-    base = x.cast(dtypes.widened(x.dtype))
-    if abs(y.arg) == 0.5:
+def short_power(x: UOp, exponent: float) -> UOp | None:
+    """The powers that take at most three roundings, and so stay within the error of `POW`."""
+    if exponent not in (0, 1, 2, 3, 4, -1, 0.5, -0.5):
+        return None
+    base = x.cast(dtypes.float32) if x.dtype.is_half else x
+    if abs(exponent) == 0.5:
         # Unlike sqrt, pow gives 0.0 for -0.0, and infinity for -infinity.
         result = base.eq(-math.inf).where(math.inf, sqrt(base + 0.0))
     else:
-        result = repeated_product(base, int(abs(y.arg)))
-    return (1.0 / result if y.arg < 0 else result).cast(x.dtype)
+        result = repeated_product(base, int(abs(exponent)))
+    return (1.0 / result if exponent < 0 else result).cast(x.dtype)
+
+
+def power(x: UOp, y: UOp) -> UOp:
+    short = short_power(x, y.value) if y.op is Ops.CONST else None
+    return x**y if short is None else short
 
 
 def _rounds_up(rest: UOp, y: UOp) -> UOp:
