@@ -27,11 +27,9 @@ def ops_in(*roots):
     return {node.op for node in UOp.sink(*roots).toposort()}
 
 
-def apply(build, *inputs, lanes=1, options=None):
-    """`build` takes a node for each input and gives a list of nodes. An array for each of those."""
-    count = inputs[0].size
-    size = -(-count // lanes) * lanes
-    inputs = [np.resize(x, size) for x in inputs]
+def mapping(build, inputs, lanes, options=None):
+    """The kernel of `apply`, for inputs of whole vectors, and arrays for its outputs."""
+    size = inputs[0].size
     i = loops.new_range(size // lanes)
     values = build(*[loops.load(x, i * lanes, lanes=lanes) for x in params(*inputs)])
     outputs = [np.zeros(size, value.dtype.numpy) for value in values]
@@ -42,5 +40,13 @@ def apply(build, *inputs, lanes=1, options=None):
     )
     graph = lowered(kernel(len(inputs) + len(outputs), *stored), options)
     verify(graph)
+    return graph, outputs
+
+
+def apply(build, *inputs, lanes=1, options=None):
+    """`build` takes a node for each input and gives a list of nodes. An array for each of those."""
+    count = inputs[0].size
+    inputs = [np.resize(x, -(-count // lanes) * lanes) for x in inputs]
+    graph, outputs = mapping(build, inputs, lanes, options)
     run(graph, [*inputs, *outputs], options=options)
     return [output[:count] for output in outputs]

@@ -9,6 +9,7 @@ import math
 import ml_dtypes
 import numpy as np
 from mpmath import mp
+from scipy import special
 
 from uop.ir import Ops
 
@@ -17,7 +18,12 @@ BOUNDS = {
     **dict.fromkeys((Ops.EXP, Ops.LOG), 2),
     **dict.fromkeys((Ops.COS, Ops.TANH, Ops.ERF, Ops.POW), 4),
 }
-_REFERENCES = {
+FORMULAS = (
+    *("expm1", "log1p", "log10", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "asinh", "acosh", "atanh"),
+)
+"""Functions that the IR has no op for. Below, such a name may stand in place of an op."""
+REFERENCES = {
     Ops.EXP: (np.exp, mp.exp),
     Ops.EXP2: (np.exp2, lambda x: mp.power(2, x)),
     Ops.LOG: (np.log, mp.log),
@@ -25,13 +31,14 @@ _REFERENCES = {
     Ops.SIN: (np.sin, mp.sin),
     Ops.COS: (np.cos, mp.cos),
     Ops.TANH: (np.tanh, mp.tanh),
-    Ops.ERF: (np.vectorize(math.erf), mp.erf),
+    Ops.ERF: (special.erf, mp.erf),
     Ops.POW: (np.float_power, mp.power),
+    **{name: (getattr(np, name), getattr(mp, name)) for name in FORMULAS},
 }
 
 
 def true_values(op, *arguments):
-    rough, precise = _REFERENCES[op]
+    rough, precise = REFERENCES[op]
     with np.errstate(all="ignore"):
         wide = [x.astype(np.float64) * 1 for x in arguments]  # The product quiets a NaN.
         head = rough(*wide)
@@ -118,14 +125,16 @@ def arguments(op, dtype, count, seed=0):
     parts = [special_values(dtype), _any_bits(rng, dtype, count), rng.uniform(-7, 7, count)]
     parts += [signs * 2 ** rng.uniform(-info.nmant - 4, 2, count)]
     parts += [rng.uniform(-2, 2, count // 8) * float(info.tiny)]
-    if op in (Ops.EXP, Ops.EXP2):
-        unit, least = math.log(2) if op is Ops.EXP else 1, info.minexp - info.nmant
+    if op in (Ops.EXP, Ops.EXP2, "expm1", "sinh", "cosh"):
+        unit, least = 1 if op is Ops.EXP2 else math.log(2), info.minexp - info.nmant
         parts += [rng.uniform(least - 3, info.maxexp + 2, count) * unit]
-        limits = np.array([least - 1, least, info.minexp, info.maxexp - 1, info.maxexp])
+        limits = np.array([least - 1, least, info.minexp, *np.arange(-1, 2) + info.maxexp])
         parts += [_with_neighbours(limits * unit, dtype)]
-    elif op in (Ops.LOG, Ops.LOG2):
+    elif op in (Ops.LOG, Ops.LOG2, "log10", "acosh"):
         parts += [rng.uniform(0.5, 2, count), 1 + signs * 2 ** rng.uniform(-info.nmant, 0, count)]
-    elif op in (Ops.SIN, Ops.COS):
+    elif op in ("log1p", "asin", "acos", "atanh"):
+        parts += [rng.uniform(-1, 1, count), signs * (1 - 2 ** rng.uniform(-info.nmant, 0, count))]
+    elif op in (Ops.SIN, Ops.COS, "tan"):
         eighths = np.round(2 ** rng.uniform(0, 30, count // 5)) * (math.pi / 4)
         parts += [_with_neighbours(eighths, dtype), hardest_angles(dtype)]
         parts += [signs * 2 ** rng.uniform(0, 32, count), _with_neighbours([2**17, 2**26], dtype)]
