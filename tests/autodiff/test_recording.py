@@ -58,6 +58,30 @@ def test_only_floats_that_vary_require_a_gradient():
     assert [x.requires_grad for x in (w > 1, w.argmax(), w.detach(), w[0], w.T)] == [0, 0, 0, 1, 1]
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *(f"uop.{name}(w)" for name in ("round", "floor", "ceil", "trunc", "sign")),
+        "uop.round(w * 3, 1) * other",
+        "uop.checkpoint(lambda a, b: uop.floor(a) * b)(w, other)",
+        "uop.checkpoint(uop.multiply)(uop.floor(w), other)",
+        "uop.vmap(uop.floor)(w)",
+        "uop.jit(uop.floor)(w)",
+        "w // 2",
+        "w**0",
+        "uop.copysign(other, w)",
+        "uop.linalg.vector_norm(w, ord=0)",
+        "uop.linalg.matrix_power(w[:1, None], 0)",
+        "w.std()",
+    ],
+)
+def test_a_function_that_is_level_at_a_leaf_gives_it_zeros(expression):
+    with uop.options(device="interp"):
+        w, other = leaf(1.5, 1.5), leaf(3, 4)
+        eval(expression, {"uop": uop, "w": w, "other": other}).sum().backward()
+        assert w.grad.tolist() == [0, 0]
+
+
 def test_backward_takes_a_weight_for_each_element():
     w = leaf(1, 2, 3)
     (w * w)[1:].backward(uop.asarray([10, 100], uop.float64))

@@ -62,6 +62,28 @@ def test_what_a_rank_computes_alone_does_not_change_when_it_communicates(two):
     assert counts[-1] < counts[4]  # The chain is still cut, and not run again from its start.
 
 
+@pytest.mark.parametrize("what", ["a scalar", "a view of a replica", "other work"])
+def test_what_a_rank_reads_alone_does_not_move_the_cut_of_a_chain(two, what, monkeypatch):
+    monkeypatch.setattr("uop_tensor.cells.MAX_DEPTH", 12)
+
+    def all_reduces_in_each_step(logs):
+        x, replica = split(numbers(6), two, 0), uop.arange(4).shard(two).realize()
+        rate, total, counts = uop.asarray(0.5), uop.zeros(()), []
+        for step in range(8):
+            with uop.profile() as profile:
+                rate = (((rate * 0.5 + 1) * 0.5 + 1) * 0.5 + 1) * 0.5
+                if logs and what != "a view of a replica":
+                    (rate if what == "a scalar" else uop.asarray(step) + 1).item()
+                elif logs:
+                    replica[::2].tolist()
+                x = x - x.max() * rate
+                total = total + x.sum().to("interp")
+            counts.append(len([t for t in profile.transfers if t.kind == "all-reduce"]))
+        return counts
+
+    assert all_reduces_in_each_step(logs=False) == all_reduces_in_each_step(logs=True)
+
+
 def test_equal_shards_share_their_kernels():
     with uop.options(device="cpu"):
         x = split(numbers(12, 37), ["cpu:0", "cpu:1", "cpu:2"], 0)

@@ -25,6 +25,11 @@ EXPRESSIONS = """
     xp.arange(5, 2)
     xp.arange(10, -3, -4, xp.int8)
     xp.arange(2**62, 2**62 + 3)
+    xp.arange(2**63 - 1, 2**63 + 2, 1, xp.uint64)
+    xp.arange(2**64 - 1, 2**63, -(2**62), xp.uint64)
+    xp.arange(-0.0, 2, 1, xp.float32)
+    xp.arange(-0.0, -2, -1, xp.float64)
+    xp.arange(1, 2, inf, xp.float32)
     xp.arange(0.5, 3, 0.25, xp.float64)
     xp.linspace(-1, 2, 7, dtype=xp.float64)
     xp.linspace(0, 1, 4, dtype=xp.float32, endpoint=False)
@@ -192,3 +197,11 @@ def test_pythons_floats_are_not_rounded_on_their_way_to_a_float64(expression):
             eval(expression, {"xp": xp, "x": xp.asarray(np.array([0.1, 0.7]))}) for xp in (uop, np)
         )
         assert_same(found, expected)
+
+
+@pytest.mark.parametrize("view", ["x", "x[1:]", "x[:, ::2]", "x.T", "x[::-1, ::-1]", "x[:1, :3]"])
+def test_ravel_writes_through_only_where_numpys_does(view):
+    arrays = [xp.asarray(counting(3, 4)) for xp in (uop, np)]
+    for x in arrays:
+        eval(view, {"x": x}).ravel()[...] = -1
+    assert_same(*arrays)

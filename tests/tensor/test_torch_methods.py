@@ -39,3 +39,8 @@ def test_a_view_writes_through_or_is_refused():
         x.permute(2, 1, 0).view(-1)
     with pytest.raises(TypeError, match=r"use uop\.bitcast"):
         x.view(uop.int32)
+
+
+def test_masked_fill_with_a_float_keeps_the_digits_of_the_other_integers():
+    x = uop.asarray([2**40 + 1, 5])
+    assert x.masked_fill(x == 5, 0.0).tolist() == [2**40 + 1, 0]

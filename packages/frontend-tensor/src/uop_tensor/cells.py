@@ -44,6 +44,7 @@ class StoredCell:
     __slots__ = (
         "age",
         "burden",
+        "charged",
         "clock",
         "depth",
         "device",
@@ -60,8 +61,9 @@ class StoredCell:
         self.depth = self.age = 0
         self.burden = 0
         """The depth that new data adds to the first chain that reads it, and so keeps it alive."""
+        self.charged: tuple[ContextVar[int], ...] = ()
+        """The clocks of the chains that have taken the burden."""
         self.clock = MESH_RUNS if MESH_JOINER in storage.device else EPOCH
-        """All ranks must realize a sharded value at one point, whatever each computes alone."""
         self.epoch = self.clock.get()
         self.gradient: history.State = None
 
@@ -104,10 +106,35 @@ class StoredCell:
     def write(self, version: UOp, sources: Sequence[Cell]) -> None:
         if self.gradient is not None or history.READS:
             version, self.gradient = history.written(self, version)
-        self.depth, self.age = _chain_after((self, *sources), self.clock)
-        self.storage.version, self.epoch = version, self.clock.get()
+        self.follow((self, *sources))
+        self.storage.version = version
         if self.depth >= MAX_DEPTH:
             _realize_soon(self.storage)
+
+    def follow(self, sources: Sequence[Cell]) -> None:
+        """Take the clock, the depth and the age of a value that is computed from `sources`.
+
+        All ranks must realize a value that needs a mesh at one point. So its clock counts the runs
+        of meshes, and it takes nothing from a value that one rank may have realized alone.
+        Memory that another library may write counts as too deep, so that it is read at once.
+        """
+        stored, clock = [], MESH_RUNS if MESH_JOINER in self.device else EPOCH
+        for cell in sources:
+            if isinstance(cell, StoredCell):
+                stored.append(cell)
+                if cell.clock is MESH_RUNS and not cell.storage.is_realized:
+                    clock = MESH_RUNS
+        depth = age = burden = 0
+        for cell in stored:
+            if cell.storage.is_shared:
+                depth = MAX_DEPTH
+            if cell.burden and clock not in cell.charged:
+                burden, cell.charged = burden + cell.burden, (*cell.charged, clock)
+            is_ahead = cell.clock is clock and (cell.depth > depth or cell.age > age)
+            if is_ahead and not cell.storage.is_realized:
+                depth, age = max(depth, cell.depth), max(age, cell.age)
+        self.depth, self.age = depth + 1 + min(burden, MAX_DEPTH // 8), age
+        self.clock, self.epoch = clock, clock.get()
 
 
 class TracedCell:
@@ -231,25 +258,6 @@ def _is_worth_memory(version: UOp) -> bool:
     return is_small and unshaped(version).op not in _NEVER_AGED
 
 
-def _chain_after(sources: Sequence[Cell], clock: ContextVar[int]) -> tuple[int, int]:
-    """The depth and the age of a value that is computed from `sources`.
-
-    Memory that another library may write counts as too deep, so that it is read at once.
-    """
-    depth = age = burden = 0
-    for cell in sources:
-        if isinstance(cell, StoredCell):
-            if cell.storage.is_shared:
-                return MAX_DEPTH, 0
-            if cell.burden:
-                burden, cell.burden = burden + cell.burden, 0
-            if (cell.depth > depth or cell.age > age) and not cell.storage.is_realized:
-                depth = max(depth, cell.depth)
-                if cell.age > age and cell.clock is clock:
-                    age = cell.age
-    return depth + 1 + min(burden, MAX_DEPTH // 8), age
-
-
 def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
     """A cell for a value that was computed from `sources`."""
     gradient = None
@@ -262,7 +270,7 @@ def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
         return traced
     cell = StoredCell(Storage(version, device))
     cell.gradient = gradient
-    cell.depth, cell.age = _chain_after(sources, cell.clock)
+    cell.follow(sources)
     if cell.depth >= MAX_DEPTH:
         _realize_soon(cell.storage)
     return cell

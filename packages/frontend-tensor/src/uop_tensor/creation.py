@@ -10,7 +10,7 @@ import numpy as np
 from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.errors import ShapeError
-from uop.ir import Ops, UOp, tensors
+from uop.ir import Dim, Ops, UOp, tensors
 from uop.plugins.registry import get_device
 from uop.runtime.device import MESH_JOINER
 from uop.settings import current_options
@@ -149,16 +149,17 @@ def working_float(result: DType, device: str | None) -> DType:
     return dtypes.float32 if is_narrow else dtypes.float64
 
 
-def _progression(start: Scalar, step: Scalar, length: int, name: str, floats: DType) -> UOp:
-    """Exact for integers. Anything else is computed in `floats`."""
-    line = tensors.iota(shapes.parse_shape(length, name)[0])
-    dtype = floats if isinstance(start + step, float) else dtypes.index
-    line = line.cast(dtype)
+def _progression(start: Scalar, step: Scalar, length: int, name: str, dtype: DType) -> UOp:
+    line = tensors.iota(shapes.parse_shape(length, name)[0]).cast(dtype)
     if isinstance(step, Symbol) or step != 1:
         line = build(Ops.MUL, line, convert(step, dtype))
     if dtype.is_float or isinstance(start, Symbol) or start != 0:  # 0 times a step may be -0.0.
         line = build(Ops.ADD, line, convert(start, dtype))
     return line
+
+
+def _with_element(line: UOp, position: Dim, value: Scalar) -> UOp:
+    return tensors.iota(line.shape[0]).eq(position).where(convert(value, line.dtype), line)
 
 
 def arange(
@@ -175,20 +176,26 @@ def arange(
     start, stop, step = (_real(value, "arange") for value in given)
     if step == 0:
         raise ValueError(f"arange cannot go from {start} to {stop} in steps of 0")
-    if isinstance(start + stop + step, float):
-        steps = (stop - start) / step
-        if not abs(steps) < math.inf:
-            raise ShapeError(f"arange from {start} to {stop} in steps of {step} has no length")
-        length, default = math.ceil(steps), dtypes.float32
-    else:
-        length, default = _ceiling_ratio(stop - start, step), dtypes.int64
-    result = _dtype(dtype, default)
-    line = _progression(start, step, max(length, 0), "arange", working_float(result, device))
+    if not isinstance(start + stop + step, float):
+        line = _integer_range(start, stop, step)
+        return from_graph(line.cast(_dtype(dtype, dtypes.int64)), device)
+    result, steps = _dtype(dtype, dtypes.float32), (stop - start) / step
+    if not abs(steps) < math.inf:
+        raise ShapeError(f"arange from {start} to {stop} in steps of {step} has no length")
+    has_start = start < stop if step > 0 else start > stop  # Even if the step dwarfs the span.
+    length = max(math.ceil(steps), 1) if has_start else 0
+    line = _progression(start, step, length, "arange", working_float(result, device))
+    if abs(step) == math.inf or (start == 0 and math.copysign(1, start) < 0):
+        line = _with_element(line, 0, start)  # Adding 0 steps to it would change it.
     return from_graph(line.cast(result), device)
 
 
-def _ceiling_ratio(a: Any, b: Any) -> Any:
-    return (a + b + (1 if b < 0 else -1)) // b
+def _integer_range(start: Any, stop: Any, step: Any) -> UOp:
+    length = max((stop - start + step + (1 if step < 0 else -1)) // step, 0)
+    if start > dtypes.index.max or stop > dtypes.index.max + 1:
+        convert(start + max(length - 1, 0) * step, dtypes.uint64)  # Raises unless the last fits.
+        return _progression(start, step % 2**64, length, "arange", dtypes.uint64)
+    return _progression(start, step, length, "arange", dtypes.index)
 
 
 def linspace(
@@ -207,8 +214,7 @@ def linspace(
     result, step = _dtype(dtype, dtypes.float32), (stop - start) / max(num - endpoint, 1)
     line = _progression(start, step, num, "linspace", working_float(result, device))
     if endpoint and num > 1:
-        is_last = tensors.iota(line.shape[0]).eq(line.shape[0] - 1)
-        line = is_last.where(convert(stop, line.dtype), line)
+        line = _with_element(line, line.shape[0] - 1, stop)
     return from_graph((build(Ops.FLOOR, line) if result.is_integer else line).cast(result), device)
 
 

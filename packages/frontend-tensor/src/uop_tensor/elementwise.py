@@ -179,8 +179,11 @@ def signbit(x: TensorLike, /) -> Tensor:
 
 def copysign(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The magnitude of `x1` with the sign of `x2`."""
-    build = partial(arithmetic.on_floats, formulas.copy_sign, "copysign", widen=False)
-    return compute(build, x1, x2)
+    return compute(partial(arithmetic.on_floats, _copy_sign, "copysign", widen=False), x1, x2)
+
+
+def _copy_sign(x: UOp, sign: UOp) -> UOp:
+    return arithmetic.level_in(formulas.copy_sign(x, sign), sign)
 
 
 def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:

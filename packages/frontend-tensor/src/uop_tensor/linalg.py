@@ -9,11 +9,12 @@ from uop.dtypes import widened
 from uop.errors import ShapeError, UnsupportedError
 from uop_tensor.creation import eye
 from uop_tensor.elementwise import sqrt, where
+from uop_tensor.graphs.arithmetic import level_in
 from uop_tensor.graphs.promotion import floating
 from uop_tensor.manipulation import broadcast_to, matrix_transpose, moveaxis, on_one_device, stack
 from uop_tensor.products import matmul, tensordot, vecdot
 from uop_tensor.shapes import Axes, integer, parse_axes, parse_axis
-from uop_tensor.tensor import Tensor, TensorLike, as_tensor
+from uop_tensor.tensor import Tensor, TensorLike, as_tensor, compute
 from uop_tensor.unsupported import refusing
 
 __all__ = [
@@ -87,7 +88,8 @@ def matrix_power(x: TensorLike, n: int, /) -> Tensor:
     if n < 0:
         raise UnsupportedError(f"matrix_power by {n} needs an inverse, and {_NO_FACTORISATIONS}")
     if n == 0:
-        return broadcast_to(eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape).copy()
+        unit = broadcast_to(eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape)
+        return compute(level_in, unit, x)
     result = x.copy()
     for bit in f"{n:b}"[1:]:
         result = result @ result @ x if bit == "1" else result @ result
@@ -104,7 +106,8 @@ def vector_norm(
     axes, dtype = parse_axes(axis, x._dims, "vector_norm"), floating(x.dtype)
     wide = x.astype(widened(dtype), copy=False)
     if ord == 0:
-        result = (wide != 0).sum(axes, keepdims=keepdims)
+        ones = compute(level_in, (wide != 0).astype(wide.dtype), wide)
+        result = ones.sum(axes, keepdims=keepdims)
     elif ord == 1 or (ord == math.inf and x.size == 0):
         result = abs(wide).sum(axes, keepdims=keepdims)
     elif ord == math.inf:

@@ -46,10 +46,6 @@ class NumpyMethods:
         """`uop.round` of this tensor."""
         return functions.round(self, decimals)
 
-    def ravel(self: Any) -> Tensor:
-        """`uop.reshape(x, -1)`: one axis, and a view where that can be."""
-        return functions.reshape(self, -1)
-
     def fill(self: Any, value: TensorLike) -> None:
         """`x[...] = value`."""
         self[...] = value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import copy_context
 from importlib import import_module
 from typing import Any, Self
 
@@ -41,7 +42,8 @@ class Reading(TensorBase):
         if all(step.op is Ops.RESHAPE for step in self._view):
             return cell.storage.to_array().reshape(shown(self._dims))
         driver.realize([cell.storage])  # Or each of its views would compute it again.
-        return Storage(views.apply(cell.version, self._view), cell.device).to_array()
+        part = Storage(views.apply(cell.version, self._view), cell.device)
+        return copy_context().run(part.to_array)  # It ages nothing, for one rank may read alone.
 
     def _element(self, action: str) -> Any:
         shape = shown(self._dims)

@@ -51,7 +51,7 @@ class TorchMethods:
 
     def masked_fill(self: Any, mask: TensorLike, value: TensorLike) -> Tensor:
         """A copy with `value` where `mask` is true."""
-        return functions.where(mask, value, self).astype(self.dtype, copy=False)
+        return functions.where(mask, self._beside(value, self.dtype).astype(self.dtype), self)
 
     def numel(self: Any) -> int:
         """`x.size`."""

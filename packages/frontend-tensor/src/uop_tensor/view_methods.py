@@ -34,6 +34,11 @@ class Movements(Reductions, Gradients):
             )
         return self._map(tensors.reshape, new)
 
+    def ravel(self) -> Self:
+        """The elements along one axis: a view if they are contiguous and in order, else a copy."""
+        is_view = views.is_contiguous(self._cell.current().version.shape, self._view)
+        return self.reshape(-1, copy=not is_view)
+
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
         """A copy with one axis in place of these two and those between them."""
         dims = self._dims or (1,)

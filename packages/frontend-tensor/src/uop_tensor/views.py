@@ -135,6 +135,13 @@ def can_reshape(base: Shape, view: View, shape: Shape) -> bool:
     return _reshaped_strides(layout.shape, layout.strides, numbers(shape)) is not None
 
 
+def is_contiguous(base: Shape, view: View) -> bool:
+    if all(step.op is Ops.RESHAPE for step in view):
+        return True
+    _, shape, strides = layout_of(base, view)
+    return _reshaped_strides(shape, strides, [math.prod(shape)]) == (1,)
+
+
 def _long_axes(shape: Shape) -> list[Dim]:
     return [size for size in shape if size != 1]
 

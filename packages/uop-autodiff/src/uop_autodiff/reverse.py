@@ -49,17 +49,31 @@ def varying_sources(node: UOp, varying: Collection[UOp]) -> list[int]:
     return slots
 
 
+def linked_sources(node: UOp, linked: Collection[UOp]) -> list[int]:
+    """`varying_sources`, and the operand of a rounding, whose gradient exists and is 0."""
+    if node.op in Group.ROUNDING:
+        return [0] if node.src[0] in linked else []
+    return varying_sources(node, linked)
+
+
 class _Sweep:
     def __init__(self, nodes: Sequence[UOp], inputs: set[UOp]) -> None:
         self.totals: dict[UOp, Cotangent] = {}
         self.reached_by_zero: set[UOp] = set()
-        """What lies below an empty selection, or a write of every element."""
+        """What lies below a rounding, an empty selection, or a write of every element."""
         self._seeds: dict[UOp, dict[int, UOp]] = {}
         """For each `CALL` and each rule, the cotangents of its results."""
         self._varying = set(inputs)
+        self._linked = set(inputs)
+        self._level: set[UOp] = set()
+        """What is linked to an input only through a rounding. No cotangent is built for it."""
         for node in nodes:
             if varying_sources(node, self._varying):
                 self._varying.add(node)
+                self._linked.add(node)
+            elif node not in inputs and linked_sources(node, self._linked):
+                self._level.add(node)
+                self._linked.add(node)
         self._values = Values(nodes)
 
     def add(self, node: UOp, cotangent: Cotangent) -> None:
@@ -72,8 +86,11 @@ class _Sweep:
         return tensors.zeros_like(node) if known is None else known.value
 
     def pass_through(self, node: UOp) -> None:
-        if node in self.reached_by_zero:
-            self.reached_by_zero.update(node.src[n] for n in varying_sources(node, self._varying))
+        is_reached = node in self.totals or node in self._seeds
+        if node in self.reached_by_zero or (is_reached and node in self._level):
+            self.reached_by_zero.update(node.src[n] for n in linked_sources(node, self._linked))
+        elif is_reached and self._level:
+            self.reached_by_zero.update(self._level.intersection(node.src))
         if node in self._seeds:
             (self._call if node.op is Ops.CALL else self._rule)(node)
             return

@@ -18,7 +18,7 @@ from uop.errors import GradientError
 from uop.ir import Ops, UOp
 from uop.runtime.storage import Storage
 from uop_autodiff.marks import mark, with_sources
-from uop_autodiff.reverse import varying_sources
+from uop_autodiff.reverse import linked_sources
 
 if TYPE_CHECKING:
     from uop_tensor.cells import Cell
@@ -157,7 +157,7 @@ def split(built: UOp, device: str) -> tuple[UOp, History | None]:
     for node in nodes:
         if _is_shared(node) or any(source in versions for source in node.src):
             versions[node] = with_sources(node, versions)
-            if varying_sources(node, varying):
+            if linked_sources(node, varying):
                 varying.add(node)
         else:
             _plain.add(node)

@@ -10,6 +10,7 @@ from uop.errors import DTypeError
 from uop.ir import Fault, Group, Math, Ops, UOp, formulas, tensors
 from uop.runtime.origins import user_origin
 from uop.settings import current_options
+from uop_tensor.gradients import history
 from uop_tensor.graphs.promotion import Operand, common_dtype, convert, fits, floating
 from uop_tensor.shapes import broadcast
 from uop_tensor.tracing.symbols import Symbol
@@ -70,6 +71,13 @@ def checked(x: UOp, ok: UOp, fault: Fault, detail: str = "") -> UOp:
     return node
 
 
+def level_in(value: UOp, x: UOp) -> UOp:
+    """`value`, which does not vary with `x`. As through a rounding, `x` gets a gradient of 0."""
+    if not history.READS or not x.dtype.is_float:
+        return value
+    return UOp.const(True, dtypes.bool_).where(value, x.apply(Ops.FLOOR, x))  # It folds away.
+
+
 def unary(op: Ops, x: UOp) -> UOp:
     dtype = x.dtype
     if op is Ops.NOT:
@@ -101,7 +109,8 @@ def binary(op: Ops, a: Operand, b: Operand) -> UOp:
     if x.shape != y.shape:
         x, y = broadcast((x, y), _NAMES[op])
     if op is Ops.POW and dtype.is_float:
-        return tensors.expand(_in_math_mode(formulas.power(x, y), x, y), x.shape or y.shape)
+        power = tensors.expand(_in_math_mode(formulas.power(x, y), x, y), x.shape or y.shape)
+        return level_in(power, x) if y.op is Ops.CONST and y.arg == 0 else power
     if op is Ops.POW:
         return _integer_power(x, y, b)
     if dtype.is_float and op in formulas.DIVISIONS:

@@ -7,6 +7,7 @@ from uop.dtypes import DType
 from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop.ir.node import as_node
+from uop_tensor.gradients import history
 from uop_tensor.graphs.arithmetic import binary, build
 from uop_tensor.graphs.promotion import convert, floating
 from uop_tensor.shapes import (
@@ -96,7 +97,10 @@ def spread(x: UOp, axis: Axes, correction: float, keepdims: bool, root: bool) ->
     x = x.cast(dtypes.widened(dtype))
     deviation = binary(Ops.SUB, x, _average(x, axes, True))
     variance = _average(build(Ops.MUL, deviation, deviation), axes, keepdims, correction)
-    return (build(Ops.SQRT, variance) if root else variance).cast(dtype)
+    result = build(Ops.SQRT, variance) if root else variance
+    if root and history.READS:  # Equal elements get a gradient of 0, and not NaN.
+        result = variance.eq(0.0).where(0.0, result)
+    return result.cast(dtype)
 
 
 def running(x: UOp, op: Ops, axis: int | None, dtype: object) -> UOp:

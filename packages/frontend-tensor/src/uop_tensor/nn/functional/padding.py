@@ -24,6 +24,7 @@ def pad(
         raise ShapeError(f"pad needs two widths for each of some axes of {x.shape}, not {widths}")
     if value and mode != "constant":
         raise ValueError(f'pad takes a value only with mode="constant", not with {mode!r}')
+    fill = 0 if value is None else value
     for number, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
         axis = x.ndim - 1 - number
         if x.shape[axis] + min(before, 0) + min(after, 0) < 0:
@@ -31,7 +32,7 @@ def pad(
         if mode == "circular":  # What is cropped does not come round, though it is reflected.
             x = _extended(_cropped(x, axis, before, after), axis, before, after, mode, 0)
         else:
-            x = _cropped(_extended(x, axis, before, after, mode, value or 0), axis, before, after)
+            x = _cropped(_extended(x, axis, before, after, mode, fill), axis, before, after)
     return x.copy()
 
 
