@@ -67,6 +67,8 @@ def corners(
     rows += [g**2.3, 1.1**g, h * 1e-6, h[:3] * (i * 40000), h[:3] / (i * 40000), *s.topk(0)]
     rows += [*n.max(1), n.argmin(0), *n.sort(stable=True), torch.addmm(s, n, n, alpha=0)]
     rows += [n.index_add(1, i, n, alpha=2), n.index_copy(0, i[1], n[:1]), s.index_add(0, i[1], s)]
+    ones, attend = torch.ones(1, 1, 3, 3), F.scaled_dot_product_attention
+    rows += [attend(ones, ones * -INF, ones), attend(ones, ones * -INF, ones, is_causal=True)]
     bag = partial(F.embedding_bag, i, n, starts, include_last_offset=True)
     return [*rows, s.index_copy(0, i[1], s * 2), bag(mode="max"), bag(mode="mean"), bag(mode="sum")]
 

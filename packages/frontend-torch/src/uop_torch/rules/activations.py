@@ -70,14 +70,20 @@ def softmax(call: Call, x: UOp, dim: int, half_to_float: bool) -> UOp:
     return powers / spread(total(powers, axes), axes, x)
 
 
-@rule("_safe_softmax")
-def safe_softmax(call: Call, x: UOp, dim: int, dtype: object) -> UOp:
-    """A line that is all `-inf` gives zeros."""
-    x, axes = wide(x.cast(call.dtype)), axes_of(x, dim)
+def safe_powers(x: UOp, axes: Sequence[int]) -> tuple[UOp, UOp, UOp]:
+    """A softmax's peaks, powers and their sums. A line that is all `-inf` has 0, zeros and 1."""
     peak = tensors.reduce(x, Ops.MAX, axes)
     is_blind = peak.eq(-math.inf)
-    powers = formulas.exp(x - spread(is_blind.where(0, peak), axes, x))
-    return powers / spread(is_blind.where(1, total(powers, axes)), axes, x)
+    peak = is_blind.where(0, peak)
+    powers = formulas.exp(x - spread(peak, axes, x))
+    return peak, powers, is_blind.where(1, total(powers, axes))
+
+
+@rule("_safe_softmax")
+def safe_softmax(call: Call, x: UOp, dim: int, dtype: object) -> UOp:
+    axes = axes_of(x, dim)
+    _, powers, sums = safe_powers(wide(x.cast(call.dtype)), axes)
+    return powers / spread(sums, axes, x)
 
 
 @rule("_log_softmax")

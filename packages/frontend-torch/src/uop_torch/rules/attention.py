@@ -11,9 +11,10 @@ from typing import Any
 
 from torch.fx import Node
 
-from uop.ir import Ops, UOp, formulas, tensors
+from uop.ir import UOp, formulas, tensors
 from uop_tensor.graphs.contraction import matmul
 from uop_tensor.shapes import coordinates
+from uop_torch.rules.activations import safe_powers
 from uop_torch.rules.table import Call, rule, sizes, spread, swapped, total, wide
 
 _HEADS, _LAST = 1, (3,)
@@ -64,13 +65,7 @@ def attention(
     scale: float | None,
 ) -> list[UOp]:
     q, k, v = wide(query), _for_each_head(key, query), _for_each_head(value, query)
-    scores = _scores(q, k, is_causal, mask, _scale(query, scale))
-    peak = tensors.reduce(scores, Ops.MAX, _LAST)
-    # A query that the mask lets attend to nothing gives zeros.
-    is_blind = None if mask is None else peak.eq(-math.inf)
-    peak = peak if is_blind is None else is_blind.where(0, peak)
-    powers = formulas.exp(scores - spread(peak, _LAST, scores))
-    sums = total(powers, _LAST) if is_blind is None else is_blind.where(1, total(powers, _LAST))
+    peak, powers, sums = safe_powers(_scores(q, k, is_causal, mask, _scale(query, scale)), _LAST)
     weighted = matmul(powers, v)
     return [weighted / spread(sums, _LAST, weighted), peak + formulas.log(sums)]
 
