@@ -49,7 +49,9 @@ class Context:
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    return {domain_named(entry.domain): entry.version for entry in imports}
+    """A domain that is imported twice has the higher version."""
+    ascending = sorted(imports, key=lambda entry: entry.version)
+    return {domain_named(entry.domain): entry.version for entry in ascending}
 
 
 class Parser:

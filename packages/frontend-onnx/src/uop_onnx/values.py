@@ -108,13 +108,17 @@ def fits_host(array: Array) -> bool:
     return is_plain and array.size <= HOST_ELEMENTS
 
 
+def _no_tensor(value: list[Value] | None) -> ModelError:
+    return ModelError(f"a tensor is needed, not {'nothing' if value is None else 'a sequence'}")
+
+
 def as_tensor(value: Value, device: str) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, Narrow):
         return value.values
     if value is None or isinstance(value, list):
-        raise ModelError(f"a tensor is needed, not {'nothing' if value is None else 'a sequence'}")
+        raise _no_tensor(value)
     if value.size == 1:  # A constant in the kernel, and not a buffer.
         return uop.asarray(value.reshape(()), device=device).reshape(value.shape)
     return fixed.from_array(value, device)
@@ -122,7 +126,7 @@ def as_tensor(value: Value, device: str) -> Tensor:
 
 def shape_of(value: Value) -> tuple[int, ...]:
     if value is None or isinstance(value, list):
-        raise ModelError(f"a tensor is needed, not {'nothing' if value is None else 'a sequence'}")
+        raise _no_tensor(value)
     return value.values.shape if isinstance(value, Narrow) else value.shape
 
 

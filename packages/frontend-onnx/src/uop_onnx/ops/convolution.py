@@ -51,7 +51,7 @@ def conv(
     return convolved(x, w, b, geometry_of(x, w, placement, group, kernel_shape), "Conv")
 
 
-@operator("ConvTranspose", since=11)
+@operator("ConvTranspose")
 def conv_transpose(
     x: Tensor,
     w: Tensor,

@@ -114,8 +114,10 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @operator("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-    x = x if min is None else uop.where(x < min, min, x)
-    return x if max is None else uop.where(x > max, max, x)
+    """Models also give a limit with the shape (1,), which adds no axis."""
+    y = x if min is None else uop.where(x < min, min, x)
+    y = y if max is None else uop.where(y > max, max, y)
+    return y if y.ndim == x.ndim else y.reshape(x.shape)
 
 
 @operator("BitShift")

@@ -56,7 +56,7 @@ def rms_normalization(
     )
 
 
-@operator("BatchNormalization", since=9, untrained=["mean", "variance"])
+@operator("BatchNormalization", since=7, untrained=["mean", "variance"])
 def batch_normalization(
     x: Tensor,
     scale: Tensor,
@@ -66,11 +66,17 @@ def batch_normalization(
     *,
     epsilon: float = EPSILON,
     momentum: float = 0.9,
+    spatial: int = 1,
     training_mode: int = 0,
     call: Call,
 ) -> tuple[Tensor, ...]:
     if call.version < 14 and call.outputs > 1:
         raise UnsupportedError("its training outputs need the operator set 14 or later")
+    if not spatial:  # Each element of a sample has statistics of its own.
+        mean, variance, scale, bias = (given.reshape(-1) for given in (mean, variance, scale, bias))
+        samples = x.reshape(x.shape[0], scale.size)
+        y = normalization.batch_norm(samples, mean, variance, scale, bias, eps=epsilon)
+        return (y.reshape(x.shape),)
     batch = x[:, None] if x.ndim == 1 else x
     running = mean, variance
     if training_mode:

@@ -228,11 +228,9 @@ def lstm(
         def gate(place: int, cell: Tensor) -> Tensor:
             rows = slice(place * size, (place + 1) * size)
             total = sums[:, rows]
-            return f(
-                _clipped(
-                    total if peepholes is None else total + peepholes[number, rows] * cell, clip
-                )
-            )
+            if peepholes is not None:
+                total = total + peepholes[number, rows] * cell
+            return f(_clipped(total, clip))
 
         admit = gate(0, c)
         keep = 1 - admit if input_forget else gate(2, c)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -208,15 +209,14 @@ def resize(
     return (y if y.dtype.is_float == x.dtype.is_float else uop.round(y)).astype(x.dtype, copy=False)
 
 
-@operator("Upsample", since=9, known=["scales"])
-def upsample(
+@operator("Resize", since=10, known=["scales"])
+@operator("Upsample", since=7, known=["scales"])
+def rescale(
     x: Tensor, scales: list[float], *, mode: Literal["nearest", "linear"] = "nearest"
 ) -> Tensor:
-    return resize(
-        x,
-        None,
-        scales,
-        coordinate_transformation_mode="asymmetric",
-        mode=mode,
-        nearest_mode="floor",
-    )
+    """The nearest element is the next one along an axis that shrinks, and else the one before."""
+    scaled = partial(resize, coordinate_transformation_mode="asymmetric", mode=mode)
+    if mode == "nearest" and min(scales, default=1) < 1:
+        x = scaled(x, None, [min(scale, 1) for scale in scales], nearest_mode="ceil")
+        scales = [max(scale, 1) for scale in scales]
+    return scaled(x, None, scales, nearest_mode="floor")

@@ -125,10 +125,8 @@ def stft(
     if x.ndim != 3:
         raise ShapeError(f"the signal needs the shape (batch, length, 1 or 2), not {x.shape}")
     default = x.shape[1] if window is None else window.size
-    length, step = (
-        int(default if frame_length is None else scalar(frame_length)),
-        scalar(frame_step),
-    )
+    length = int(default if frame_length is None else scalar(frame_length))
+    step = scalar(frame_step)
     if min(length, step) < 1 or (window is not None and window.shape != (length,)):
         shape = None if window is None else window.shape
         raise ShapeError(f"frames of {length} in steps of {step} cannot take the window {shape}")

@@ -35,10 +35,10 @@ def grid_sample(
         taps = sampling.taps_around(at, mode.removeprefix("bi"))
         if padding_mode == "reflection":
             axes.append(sampling.reflected(taps, size, about_centres=bool(align_corners)))
+        elif padding_mode == "border":
+            axes.append(sampling.bordered(taps, size))
         else:
-            axes.append(
-                (sampling.zeroed if padding_mode == "zeros" else sampling.bordered)(taps, size)
-            )
+            axes.append(sampling.zeroed(taps, size))
     if mode == "nearest" and not x.dtype.is_float:  # Floats would lose large integers' last digits.
         axes = [Taps(taps.places, taps.weights.astype(x.dtype)) for taps in axes]
     return uop.moveaxis(sampling.sampled(x, axes), -1, 1).astype(x.dtype, copy=False)
@@ -70,9 +70,8 @@ def _bin_samples(
     at = at + (sample + 0.5) * width / uop.maximum(counts, 1)
     taps = sampling.bordered(sampling.taps_around(uop.clip(at, 0, size - 1), "linear"), size)
     is_near = (at >= -1) & (at <= size)
-    return Taps(
-        uop.where(is_near[..., None], taps.places, sampling.NOWHERE), taps.weights
-    ), sample < counts
+    places = uop.where(is_near[..., None], taps.places, sampling.NOWHERE)
+    return Taps(places, taps.weights), sample < counts
 
 
 @operator("RoiAlign")
@@ -184,10 +183,8 @@ def non_max_suppression(
     numbers = uop.arange(scores.shape[2], device=scores.device)
     scores = uop.maximum(scores, uop.finfo(scores.dtype).min)  # Above those that are gone.
     limit = scalar(most or 0)
-    rounds, turn = (
-        uop.full_like(scores, -1, uop.int64),
-        uop.zeros((), uop.int64, device=scores.device),
-    )
+    rounds = uop.full_like(scores, -1, uop.int64)
+    turn = uop.zeros((), uop.int64, device=scores.device)
     taken = 0
     while taken < limit and read(remains.any()):
         best = uop.where(remains, scores, -math.inf).argmax(2, keepdims=True)
