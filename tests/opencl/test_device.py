@@ -208,10 +208,24 @@ def test_a_launch_with_no_memory_never_repeats_an_earlier_write(monkeypatch):
     x += 1
     y = (x.sum().contiguous() + x[::-1]).contiguous().sum()
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", fail_the_second)
-    with pytest.raises(DeviceError, match=r"cannot launch .*ALLOCATION_FAILURE"):
+    with pytest.raises(DeviceError, match="ALLOCATION_FAILURE"):
         y.realize()
     with pytest.raises(RuntimeError, match="lost"):
         x.numpy()
+
+
+def test_a_driver_that_is_out_of_resources_gets_the_idle_buffers_back(monkeypatch):
+    device, buffer = OpenClDevice(), cl.Buffer
+    device.allocate(1 << 20)
+
+    def refuse_while_any_is_held(*arguments):
+        if device.pool.held_bytes:
+            record = cl._cl._ErrorRecord("clCreateBuffer", cl.status_code.OUT_OF_RESOURCES, "")
+            raise cl.RuntimeError(record)
+        return buffer(*arguments)
+
+    monkeypatch.setattr(cl, "Buffer", refuse_while_any_is_held)
+    assert device.allocate(2 << 20).nbytes == device.pool.held_bytes
 
 
 def test_dlpack_gives_the_host_a_copy_and_a_refusal_leaves_the_tensor_lazy():

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,23 +60,20 @@ class CudaQueue(GridQueue):
         self._context = context
         with context as pycuda:
             self._stream = context.keep(pycuda.Stream())
+            self._untimed = int(pycuda.event_flags.DISABLE_TIMING)
+            # Now, since the first read may be between two launches, too late for a MemoryError.
+            self._pinned = [
+                _Pinned(
+                    context.keep(pycuda.pagelocked_empty(PINNED_BYTES, np.uint8)),
+                    context.keep(pycuda.Event(self._untimed)),
+                )
+                for _ in range(_PINNED_SLOTS)
+            ]
         self.handle: int = self._stream.handle
-        self._untimed = int(pycuda.event_flags.DISABLE_TIMING)
         self._idle_marks: list[Any] = []
         self._idle_clocks: list[Any] = []
         self._copying = threading.Lock()
         self._turn = 0
-
-    @cached_property
-    def _pinned(self) -> list[_Pinned]:
-        keep, pycuda = self._context.keep, self._context.pycuda
-        return [
-            _Pinned(
-                keep(pycuda.pagelocked_empty(PINNED_BYTES, np.uint8)),
-                keep(pycuda.Event(self._untimed)),
-            )
-            for _ in range(_PINNED_SLOTS)
-        ]
 
     def _next_pinned(self) -> _Pinned:
         self._turn = (self._turn + 1) % _PINNED_SLOTS

@@ -27,20 +27,26 @@ from uop_opencl.platforms import driver_guard
 _COPIED_WRITE = 1 << 20
 """Up to this many bytes, copying the host's array costs less than waiting for the queue."""
 _PENDING_WRITES = 64
-_EXHAUSTED = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+_EXHAUSTED = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+)
 _pack_offset = struct.Struct("Q").pack
 
 
 @contextmanager
-def driver_calls(name: str) -> Iterator[None]:
-    """Refuses a forked child, and gives the driver's errors as uop's."""
+def driver_calls(name: str, *, allocates: bool = False) -> Iterator[None]:
+    """Refuses a forked child, and gives the driver's errors as uop's.
+
+    Only an allocation gives a `MemoryError`, which promises that a batch has written nothing.
+    """
     driver_guard().check()
     try:
         yield
     except cl.Error as error:
-        if error.code in _EXHAUSTED:
-            advice = "Drop some tensors, or work on smaller pieces."
-            raise MemoryError(f"{name} is out of memory ({error}). {advice}") from error
+        if allocates and error.code in _EXHAUSTED:
+            raise MemoryError(f"{name} is out of memory ({error})") from error
         raise DeviceError(f"the driver of {name} reports that {error}") from error
 
 
@@ -86,7 +92,7 @@ class OpenClQueue(GridQueue):
 
     def new_buffer(self, nbytes: int) -> cl.Buffer:
         """A driver may allocate only at the first use, so there is one now, where it can fail."""
-        with driver_calls(self._name):
+        with driver_calls(self._name, allocates=True):
             buffer = cl.Buffer(self._context, self._flags, nbytes)
             undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
             cl.enqueue_migrate_mem_objects(self._queue, [buffer], undefined)
@@ -152,15 +158,11 @@ class OpenClQueue(GridQueue):
         arguments += [scalar.tobytes() for scalar in launch.scalars]
         threads = launch.threads
         with self._lock:
-            try:
-                for number, argument in enumerate(arguments):
-                    kernel.set_arg(number, argument)
-                return cl.enqueue_nd_range_kernel(
-                    self._queue, kernel, (launch.groups * threads,), (threads,)
-                )
-            except cl.Error as error:
-                # Never a MemoryError, which promises that no launch before this one has written.
-                raise DeviceError(f"{self._name} cannot launch {launch.entry}: {error}") from error
+            for number, argument in enumerate(arguments):
+                kernel.set_arg(number, argument)
+            return cl.enqueue_nd_range_kernel(
+                self._queue, kernel, (launch.groups * threads,), (threads,)
+            )
 
     def record(self) -> OpenClEvent:
         with driver_calls(self._name):
