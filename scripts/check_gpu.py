@@ -55,7 +55,7 @@ def link_missing_members(folder: Path) -> list[Path]:
 
 def steps(device: str, tiny: bool) -> dict[str, list[str]]:
     """Python's arguments, by the name of the file that gets the output."""
-    pytest = ["-m", "pytest", "-q", "--tb=short", "--device", device]
+    pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "uop_conformance", "--device", device]
     kit = "uop_conformance.test_queues" if tiny else "uop_conformance"
     found = {
         "machine.txt": ["-c", DESCRIBE, device],

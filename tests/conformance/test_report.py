@@ -58,3 +58,13 @@ def test_an_absent_device_is_not_run_and_does_not_pass(tmp_path):
 def test_the_kit_asks_for_a_device(tmp_path):
     run = run_kit(tmp_path, "uop_conformance.test_scans")
     assert (run.status, "--device cpu" in run.output) == (4, True)
+
+
+def test_a_project_keeps_its_own_option_of_that_name(tmp_path):
+    (tmp_path / "conftest.py").write_text(
+        "def pytest_addoption(parser): parser.addoption('--device')"
+    )
+    (tmp_path / "test_own.py").write_text(
+        "def test_it(pytestconfig): assert pytestconfig.getoption('device') == 'mps'"
+    )
+    assert run_kit(tmp_path, "test_own.py", "--device", "mps").status == 0

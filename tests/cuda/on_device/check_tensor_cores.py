@@ -18,7 +18,7 @@ WARPS = 2
 
 @pytest.fixture(autouse=True)
 def device(pytestconfig):
-    device = get_device(pytestconfig.getoption("uop_device") or "cuda")
+    device = get_device(pytestconfig.getoption("uop_device", None) or "cuda")
     if not device.describe(uop.current_options()).matrix_instructions:
         pytest.skip(f"{device.name} has no matrix instructions")
     with uop.options(device=device.name):

@@ -15,14 +15,15 @@ PASSED, FAILED, NOT_SUPPORTED, NOT_RUN = OUTCOMES = ("passed", "failed", "not su
 PROPERTY = "uop_capability"
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("uop").addoption(
-        "--device", dest="uop_device", metavar="NAME", help="the device that uop_conformance checks"
-    )
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> None:
+    """Only a run that names the kit gets the option, since many projects have one of that name."""
+    if any("uop_conformance" in str(argument) for argument in args):
+        group = parser.getgroup("uop")
+        group.addoption("--device", dest="uop_device", metavar="NAME", help="the device to check")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if (device := config.getoption("uop_device")) is not None:
+    if (device := config.getoption("uop_device", None)) is not None:
         config.pluginmanager.register(_Report(device))
 
 
