@@ -102,6 +102,8 @@ def test_two_claims_to_a_name_are_an_error_that_names_both(results):
         ({"uop_devices": ["cpu"]}, "must map names to callables"),
         ({"uop_frontends": {"name": print}}, "names of modules"),
         ({"uop_passes": ["unroll"]}, "must give Pass"),
+        ({"uop_passes": [step(None)]}, "must give Pass"),
+        ({"uop_passes": [step("a", after=None)]}, "must give Pass"),
         ({"uop_passes": [step("a"), step("a")]}, "two passes named 'a'"),
     ],
 )

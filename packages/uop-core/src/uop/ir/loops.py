@@ -32,8 +32,9 @@ __all__ = [
 TRUE = UOp.const(True, dtypes.bool_)
 FALSE = UOp.const(False, dtypes.bool_)
 
-# Far above the numbers that `renumber` gives, so a new identity never meets an old one.
-fresh_id = itertools.count(1 << 24).__next__
+FIRST_FRESH_ID = 1 << 24
+"""Far above the numbers that `renumber` gives, so a new identity never meets an old one."""
+fresh_id = itertools.count(FIRST_FRESH_ID).__next__
 
 
 def param(slot: int, dtype: DType, size: Dim) -> UOp:

@@ -129,10 +129,18 @@ def _call_for_names(
     return dict(found)
 
 
+def _is_pass(step: object) -> bool:
+    """A bad name would otherwise fail the ordering, which all plugins share."""
+    if not (isinstance(step, Pass) and isinstance(step.stage, Stage) and callable(step.run)):
+        return False
+    neighbours = [x if isinstance(x, tuple | list) else [x] for x in (step.after, step.before)]
+    return all(map(_is_text, (step.name, *neighbours[0], *neighbours[1])))
+
+
 def _call_for_passes(hook: pluggy.HookCaller) -> dict[str, Pass]:
     passes: dict[str, Pass] = {}
     for step in hook() or ():
-        if not (isinstance(step, Pass) and isinstance(step.stage, Stage) and callable(step.run)):
+        if not _is_pass(step):
             raise PluginError(f"{hook.name} must give Pass(name, stage, run), and gave {step!r}")
         if step.name in passes:
             raise PluginError(f"{hook.name} gave two passes named {step.name!r}")

@@ -11,10 +11,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from uop.ir import Ops, UOp, render
 from uop.ir.args import Allocation, Axis, BufferId, Callee, Origin, Reduction, Signature, Variable
+from uop.ir.loops import FIRST_FRESH_ID
 
 Item = TypeVar("Item", bound=Hashable)
 NO_LINE = -1
-_FRESH_IDS = 2**24
 
 
 class Table(Generic[Item]):
@@ -70,7 +70,7 @@ def _argument(node: UOp) -> str:
 
 def _id(number: int) -> str:
     """Ids are long until a kernel is renumbered, and a prime stands for what they all share."""
-    return str(number) if number < _FRESH_IDS else f"{number - _FRESH_IDS}'"
+    return str(number) if number < FIRST_FRESH_ID else f"{number - FIRST_FRESH_ID}'"
 
 
 def _short(argument: object) -> str:
