@@ -3,6 +3,7 @@
 They are set in the environment, so that they hold in other threads and processes too.
 """
 
+import gc
 import os
 import tempfile
 import zlib
@@ -26,6 +27,11 @@ def pytest_configure(config: pytest.Config) -> None:
     environment.setenv("UOP_VERIFY", "1")
     # Each worker has its own, since two processes that fill one of PoCL's caches can break it.
     environment.setenv("POCL_CACHE_DIR", os.path.join(cache.name, "pocl"))
+
+
+def pytest_collection_finish() -> None:
+    """Or each full collection of garbage would walk PyTorch, JAX and every test's parameters."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
