@@ -164,6 +164,13 @@ def math_errors(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def fuzz(session: nox.Session) -> None:
+    """Compare random programs with NumPy and Python. Arguments after -- go to tests/fuzzing."""
+    _install(session, "test")
+    session.run("python", "-m", "fuzzing", *session.posargs, env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
 def reference(session: nox.Session) -> None:
     """Write docs/reference/ from the docstrings."""
     _install(session)

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import uop
 
-FOLDER = Path(__file__).parents[1] / "docs" / "reference"
+CHECKOUT = Path(__file__).parents[1]
+FOLDER = CHECKOUT / "docs" / "reference"
 MODULES = {
     "uop": ("uop",),
     "linalg": ("uop.linalg",),
@@ -26,11 +27,7 @@ MODULES = {
     "optim": ("uop.optim", "uop.optim.lr_scheduler"),
 }
 """The modules on each page. `Tensor` and the kernel frontend's names have pages of their own."""
-INTERNAL = {
-    *("Array.admits", "Options.from_environment", "Tensor.apply"),
-    *("DType.convert", "DType.dtype", "DType.memory", "DType.vec"),
-}
-"""Members that only the compiler calls, and that are not promised."""
+PRIVATE = (CHECKOUT / "tests" / "promises" / "private.txt").read_text(encoding="utf-8").splitlines()
 NOT_CONSTRUCTED = (uop.Tensor, uop.DType, uop.Kernel, uop.onnx.Model, uop.onnx.Port)
 NOTICE = "<!-- Written from docstrings by `nox -s reference`. -->"
 
@@ -71,7 +68,7 @@ def members_of(kind: type, public: set[type]) -> Iterator[Entry]:
         member = inspect.getattr_static(kind, name)
         member = getattr(member, "__func__", member)
         function = getattr(member, "fget", getattr(member, "func", member))
-        if name.startswith("_") or f"{kind.__name__}.{name}" in INTERNAL:
+        if name.startswith("_") or f"{kind.__name__}.{name}" in PRIVATE:
             continue
         if not (inspect.isfunction(function) and function.__module__.startswith("uop")):
             continue

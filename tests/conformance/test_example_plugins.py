@@ -10,30 +10,33 @@ import numpy as np
 import pytest
 
 import uop
+from promises import python_names, snapshot
 from support.example_plugins import EXAMPLES, environment_with
 from support.manuals import read_page
 from uop.ir import Ops, Signature, UOp, loops
 from uop.plugins import PassContext, registry
 
 MANUAL = read_page("plugins.md")
+PUBLIC = set(snapshot.kept())
+PRIVATE_MEMBERS = {line.partition(".")[2] for line in python_names.PRIVATE} - {
+    name.rpartition(".")[2] for name in PUBLIC
+}
 
 
 def unpromised(source):
-    """What some code takes from uop that is not in an `__all__`, or not in the manual."""
+    """What some code takes from uop that is not public."""
     found = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             found += [alias.name for alias in node.names if re.match(r"uop[._]", alias.name)]
         elif isinstance(node, ast.ImportFrom) and re.match(r"uop(?!_example)", node.module):
-            public = getattr(importlib.import_module(node.module), "__all__", ())
-            is_documented = f"`{node.module}`" in MANUAL
-            hidden = [x.name for x in node.names if x.name not in public or not is_documented]
-            found += [f"{node.module}.{name}" for name in hidden]
+            found += {f"{node.module}.{alias.name}" for alias in node.names} - PUBLIC
         elif isinstance(node, ast.Attribute):
             owner = ast.unparse(node.value)
             # Python documents a library's `_handle` and a named tuple's `_replace`.
             is_private = re.match(r"_(?!_|handle$|replace$)", node.attr) and owner != "self"
-            if is_private or (owner == "uop" and node.attr not in uop.__all__):
+            is_missing = owner == "uop" and f"uop.{node.attr}" not in PUBLIC
+            if is_private or is_missing or node.attr in PRIVATE_MEMBERS:
                 found.append(f"{owner}.{node.attr}")
     return found
 
@@ -52,6 +55,7 @@ def test_an_example_uses_public_names_alone(path):
         "from uop.ir.blocks import touching_memory",
         "uop.catalog.NAMES",
         "node._scopes",
+        "node.payload",
     ],
 )
 def test_a_name_that_is_not_promised_is_noticed(source):
