@@ -105,3 +105,13 @@ def test_round_takes_a_number_of_digits():
 
     for x, n in ((-12.3456, 250), (2.5, -351)):
         agree(f, x, n, np.array([0.25, -7.77], np.float32))
+
+
+def test_numpy_gives_its_own_integers_and_bools_and_math_gives_pythons():
+    def f(n, dt, small, x):
+        widened = np.minimum(n, 200) + small[0], np.abs(n) * small[0], np.clip(n, 0, 9) * small[0]
+        chosen = np.where(n > 0, 100, 0) + small[0]
+        counts = math.isnan(x[0]) + math.isnan(x[0]), math.isclose(x[1], 2) + math.isclose(x[1], 2)
+        return widened, chosen, counts, ~np.isnan(dt), np.fmod(-(2**60) - n, 2**59)
+
+    agree(f, 101, math.nan, np.array([250], np.uint8), np.array([math.nan, 2.0]))

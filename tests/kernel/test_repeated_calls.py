@@ -1,5 +1,7 @@
 """After many equal calls, the next is checked more briefly. Each change must still be seen."""
 
+from collections import OrderedDict, UserDict
+
 import numpy as np
 import pytest
 
@@ -89,3 +91,11 @@ def test_results_and_faults():
     with pytest.raises(IndexError):
         kernel(x, 8)
     assert kernel(x, 2) == 2
+
+
+@pytest.mark.parametrize("make", [OrderedDict, UserDict, lambda items: bytearray(items.values())])
+def test_an_item_of_any_container_that_has_changed(make):
+    table = make({0: 3})
+    kernel = warmed(lambda x: x * table[0], 2)
+    table[0] = 5
+    assert kernel(2) == 10

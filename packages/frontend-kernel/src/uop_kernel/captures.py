@@ -41,6 +41,20 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
+class _Item:
+    """An item of any container, as an attribute that can be read again."""
+
+    def __init__(self, container: Any, key: object) -> None:
+        self._container, self._key = container, key
+
+    @property
+    def value(self) -> Any:
+        try:
+            return self._container[self._key]
+        except LookupError:
+            return MISSING
+
+
 class Captures:
     """Every read from outside goes through here."""
 
@@ -77,6 +91,11 @@ class Captures:
         if not is_trusted and self._is_new(owner, name):
             self.attributes.append((owner, name, value))
         return value
+
+    def item(self, container: object, key: object) -> None:
+        """Watch an item that was read, unless all of the container is watched or cannot change."""
+        if type(container) is not dict and not isinstance(container, tuple | str | bytes | range):
+            self.attribute(_Item(container, key), "value")
 
     def contents(self, container: object) -> None:
         if self._is_new(container, ""):

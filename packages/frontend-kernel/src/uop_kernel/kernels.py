@@ -22,8 +22,8 @@ from uop_kernel.annotations import Const
 from uop_kernel.captures import snapshot
 from uop_kernel.definition import Definition
 from uop_kernel.host.arguments import HostArguments
-from uop_kernel.host.launcher import AGAIN, Launcher
-from uop_kernel.host.shortcuts import shortcut
+from uop_kernel.host.launcher import Launcher
+from uop_kernel.host.shortcuts import AGAIN, entry_of, repeat_of
 from uop_kernel.lazy import LazyArguments
 from uop_kernel.program import Program, translate
 from uop_kernel.specialisation import NARROW, Kind, Measure
@@ -32,6 +32,7 @@ from uop_kernel.translate.builder import Settings
 _MAX_REMEMBERED = 512
 """Launchers, and kinds of arguments, that one kernel keeps."""
 _REPEATS_FOR_SHORTCUT = 16
+_UNKNOWN: Any = None, None
 _NUMBER_TYPES = frozenset({bool, float, *(dtype.numpy.type for dtype in dtypes.TENSOR_DTYPES)})
 
 
@@ -48,7 +49,7 @@ class Kernel:
         self.definition = definition
         self._arity = len(definition.signature.parameters)
         self._constants: list[int] = []
-        self._launchers: dict[Hashable, Launcher] = {}
+        self._launchers: dict[Hashable, tuple[Launcher, Callable[..., Any]]] = {}
         self._programs: dict[Hashable, list[Program]] = {}
         self._latest: Launcher | None = None
         self._repeats = 0
@@ -78,12 +79,12 @@ class Kernel:
                 key.append(snapshot(value))
         for position in self._constants:
             key.append(snapshot(args[position]))
-        launcher = self._launchers.get(layouts := tuple(key))
-        if launcher is not None and (result := launcher.run(args)) is not AGAIN:
+        launcher, repeat = self._launchers.get(layouts := tuple(key)) or _UNKNOWN
+        if launcher is not None and (result := repeat(*args)) is not AGAIN:
             self._repeats = self._repeats + 1 if launcher is self._latest else 0
             self._latest = launcher
             if self._repeats == _REPEATS_FOR_SHORTCUT and not self._constants:
-                self._entry = shortcut(launcher, args, self._call) or self._call
+                self._entry = entry_of(launcher, args, self._call)
             return result
         return self._call_afresh(args, options, layouts)
 
@@ -97,8 +98,8 @@ class Kernel:
         if given.is_plain:
             if len(self._launchers) >= _MAX_REMEMBERED:
                 self._launchers.clear()
-            self._launchers[layouts] = launcher
-        result = launcher.run(given.values, is_known_to_fit=True)
+            self._launchers[layouts] = launcher, repeat_of(launcher)
+        result = launcher.run(given.values)
         given.copy_back()
         return result
 

@@ -30,13 +30,11 @@ from uop.runtime.running.faults import Failure
 from uop.runtime.running.plan import Kernel
 from uop.runtime.schedule import KernelCall
 from uop.settings import Options
-from uop_kernel.host.arguments import ADDRESSES, HostArguments, address_of
+from uop_kernel.host.arguments import HostArguments, address_of
 from uop_kernel.library import printing
 from uop_kernel.program import Program, Result, Returned, ReturnedArgument
 from uop_kernel.specialisation import ScalarKind
 
-AGAIN: Any = object()
-"""What a launcher gives, having run nothing, if the call needs another program."""
 _KEPT_BYTES = 512
 
 EXACT_VARIANTS = 1
@@ -66,8 +64,7 @@ class Launcher:
     def __init__(self, given: HostArguments, options: Options) -> None:
         program = self.program = given.program
         self.options, self._device = options, registry.get_device(options.device)
-        self._names = [parameter.name for parameter in given.parameters]
-        self._is_current = program.captures.are_current
+        self.names = [parameter.name for parameter in given.parameters]
         self.measures: list[Scalar] = [given.measures[measure] for measure in program.measures]
         families = _families.setdefault(program, {})
         family = families.setdefault(options, _Family(Variants(EXACT_VARIANTS), {}))
@@ -102,29 +99,11 @@ class Launcher:
         self.is_bare = not own and program.result is None and not options.debug
         """`function` is all there is to a launch, unless it is being profiled."""
 
-    def run(self, args: Sequence[Any], is_known_to_fit: bool = False) -> Any:
-        """Every line here is paid for at each call, so it calls as little as it can."""
-        addresses = []
-        for position, shift in self.arrays:
-            array = args[position]
-            addresses.append(
-                (ADDRESSES[id(array) >> 3] if ADDRESSES else address_of(array)) + shift
-            )
-        if not is_known_to_fit:
-            for a, b, a_bytes, b_bytes in self.hazards:
-                if -b_bytes < addresses[b] - addresses[a] < a_bytes:
-                    return AGAIN
-            usage = self.usage
-            is_due = usage.calls + 1 >= usage.due or usage.is_own is not self.is_own
-            if is_due or not self._is_current():
-                return AGAIN
-            usage.calls += 1
-        scalars = self.measures
-        if self.scalars:
-            scalars = scalars.copy()
-            for position, convert in self.scalars:
-                scalars.append(args[position] if convert is None else convert(args[position]))
-        return self.launch(addresses, scalars, args)
+    def run(self, args: Sequence[Any]) -> Any:
+        """The call that it was made for."""
+        addresses = [address_of(args[position]) + shift for position, shift in self.arrays]
+        given = [convert(args[n]) if convert else args[n] for n, convert in self.scalars]
+        return self.launch(addresses, [*self.measures, *given], args)
 
     def launch(self, addresses: list[int], scalars: Sequence[Scalar], args: Sequence[Any]) -> Any:
         """Run on the arguments' buffers, which are known to fit, and read the result."""
@@ -151,7 +130,7 @@ class Launcher:
         error = Failure(self.program.faults[number - 1]).report()
         shown = [
             f"{name} of shape {value.shape}" if isinstance(value, np.ndarray) else f"{name}={value}"
-            for name, value in zip(self._names, args, strict=True)
+            for name, value in zip(self.names, args, strict=True)
             if isinstance(value, np.ndarray | np.generic | int | float)
         ]
         error.add_note(

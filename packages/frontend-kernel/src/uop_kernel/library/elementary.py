@@ -62,7 +62,9 @@ def on_floats(builder: Builder, formula: Formula, name: str, *operands: Value) -
     kind = builder.scalars.floating(*operands)
     wide = dtypes.widened(kind.dtype)
     result = formula(*(builder.scalars.node(x, kind.dtype).cast(wide) for x in operands))
-    return number(result if result.dtype.is_bool else result.cast(kind.dtype), kind.weak)
+    if result.dtype.is_bool:
+        return number(result, weak=True)
+    return number(result.cast(kind.dtype), kind.weak)
 
 
 def _unary(name: str, builder: Builder, x: Value, /) -> Value:
@@ -107,9 +109,20 @@ def _pow(builder: Builder, x: Value, y: Value, /) -> Value:
     return builder.scalars.binary(Ops.POW, base, y)
 
 
-@stands_for(math.fmod, np.fmod)
+@stands_for(math.fmod)
 def _fmod(builder: Builder, x: Value, y: Value, /) -> Value:
     return arrays.elementwise(builder, partial(on_floats, builder, _native(Ops.REM), "fmod"), x, y)
+
+
+@stands_for(np.fmod)
+def _truncated_remainder(builder: Builder, x: Value, y: Value, /) -> Value:
+    def one(x: Value, y: Value) -> Value:
+        dtype = arrays.stored(builder.scalars.common((x, y)).dtype)
+        if not dtype.is_integer:
+            return _fmod(builder, x, y)
+        return Number(_native(Ops.REM)(*(builder.scalars.node(n, dtype) for n in (x, y))))
+
+    return arrays.elementwise(builder, one, x, y)
 
 
 def _rounded(op: Ops, builder: Builder, x: Value, /) -> Value:

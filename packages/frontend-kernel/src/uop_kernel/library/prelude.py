@@ -121,7 +121,7 @@ def dist(p: Sequence[float], q: Sequence[float], /) -> float:
 
 def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     allowed = max(rel_tol * max(abs(a), abs(b)), abs_tol)
-    return a == b or (math.isfinite(a) and math.isfinite(b) and abs(a - b) <= allowed)
+    return bool(a == b or (math.isfinite(a) and math.isfinite(b) and abs(a - b) <= allowed))
 
 
 def modf(x: float, /) -> tuple[float, float]:

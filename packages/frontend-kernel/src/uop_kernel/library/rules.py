@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from uop_kernel.source import RefusalError
+from uop_kernel.translate.arrays import stored
 from uop_kernel.translate.builder import Builder
-from uop_kernel.translate.values import Value
+from uop_kernel.translate.values import Number, Value, is_scalar
 
 Function = TypeVar("Function", bound=Callable[..., Value])
 
@@ -21,13 +22,15 @@ class Rule:
     """It takes the builder, then the arguments as the user writes them."""
     bound: tuple[Value, ...] = ()
     """The owner, for a method."""
+    is_numpys: bool = False
 
     def call(self, builder: Builder, args: Sequence[Value], keywords: dict[str, Value]) -> Value:
         try:
-            return self.build(builder, *self.bound, *args, **keywords)
+            result = self.build(builder, *self.bound, *args, **keywords)
         except TypeError:
             self._explain(builder, (*self.bound, *args), keywords)
             raise
+        return _as_numpys(builder, result) if self.is_numpys and is_scalar(result) else result
 
     def _explain(self, builder: Builder, args: Sequence[Value], keywords: dict[str, Value]) -> None:
         signature = inspect.signature(self.build)
@@ -41,12 +44,19 @@ class Rule:
             ) from None
 
 
+def _as_numpys(builder: Builder, result: Value) -> Value:
+    """NumPy gives its own integers and bools, also for Python's. A float stays weak, and narrow."""
+    dtype = builder.scalars.type_of(result).dtype
+    return result if dtype.is_float else Number(builder.scalars.node(result, stored(dtype)))
+
+
 _RULES: dict[int, tuple[object, Rule]] = {}
 METHODS: dict[str, Callable[..., Value]] = {}
 
 
 def define(target: Any, build: Callable[..., Value]) -> None:
-    _RULES[id(target)] = target, Rule(target.__name__, build)
+    is_numpys = getattr(target, "__module__", "numpy").startswith("numpy")  # A ufunc may have none.
+    _RULES[id(target)] = target, Rule(target.__name__, build, is_numpys=is_numpys)
 
 
 def stands_for(*targets: Any) -> Callable[[Function], Function]:

@@ -265,7 +265,9 @@ class Expressions(ABC):
         owner, key = self.visit(node.value), self.visit(node.slice)
         if isinstance(owner, View):
             return indexing.read(self.builder, indexing.subscript(self.builder, owner, key))
-        return self.capture(attributes.item(self.builder, owner, key))
+        item = attributes.item(self.builder, owner, key)
+        self.captures.item(owner, key)
+        return self.capture(item)
 
     def _attribute(self, node: ast.Attribute) -> Value:
         owner = self.visit(node.value)

@@ -12,7 +12,7 @@ from uop_kernel.library import matrices
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.builder import Builder
-from uop_kernel.translate.sequences import spell_out
+from uop_kernel.translate.sequences import Items, spell_out
 from uop_kernel.translate.values import BOOL, Number, Value, View, describe, is_scalar
 
 OPERATORS: dict[type, Ops] = {
@@ -47,6 +47,8 @@ def truth(builder: Builder, value: Value) -> UOp:
         (value,) = arrays.elements_of(builder, value).items
     if isinstance(value, Number):
         return builder.scalars.node(value, dtypes.bool_)
+    if isinstance(value, Items):
+        raise RefusalError("a range or an iterator has no truth value here", "Test its `len`.")
     return UOp.const(bool(value), dtypes.bool_)
 
 

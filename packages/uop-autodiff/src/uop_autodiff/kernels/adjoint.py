@@ -20,6 +20,8 @@ from uop_autodiff.kernels.structure import Structure, is_free, old_value, value_
 from uop_autodiff.kernels.tapes import TapedReplay, trip_counter
 
 Totals = dict[UOp, Cotangent]
+_REVERSIBLE = (Ops.ADD, Ops.MAX, Ops.MIN)
+"""The reductions whose iterations can be reversed apart."""
 
 
 class Adjoint(NamedTuple):
@@ -59,7 +61,7 @@ def _in_order(structure: Structure, varying: set[UOp]) -> set[UOp]:
                 found.update(structure.loops_around(node))
         elif node.op is Ops.FOR and is_free(node.src[0]):
             carries = [carry for carry in Loop.of(node).carries if carry in varying]
-            if None in map(structure.reduction_of, carries):
+            if any(structure.reductions.get(carry) not in _REVERSIBLE for carry in carries):
                 found.add(node)
     return found
 
@@ -214,13 +216,13 @@ class _Reversal(TapedReplay):
         self.open_range(node)
         for carry in Loop.of(node).carries:
             if not carry.dtype.is_memory:
-                op = self.structure.reduction_of(carry) or Ops.ADD  # Others are never read.
+                op = self.structure.reductions.get(carry, Ops.ADD)  # Others are never read.
                 identity = tensors.identity_of(op, carry.dtype)
                 self.values[carry] = UOp.const(identity, carry.dtype)
 
     def _reverse_free(self, node: UOp, body: Block, totals: Totals) -> None:
         loop, seeds = Loop.of(node), self._seeds(node, totals)
-        sums = [s for s in seeds if self.structure.reduction_of(loop.carries[s]) is Ops.ADD]
+        sums = [s for s in seeds if self.structure.reductions.get(loop.carries[s]) is Ops.ADD]
         winners = self._winners(node, body, [slot for slot in seeds if slot not in sums])
         self._open_free(node)
         yielded = []
@@ -258,9 +260,7 @@ class _Reversal(TapedReplay):
         for carry in carries:
             best = builder.carry(self.values[carry.src[1]])
             winner = winners[carry.arg] = builder.carry(UOp.const(-1))
-            better = best.apply(
-                self.structure.reduction_of(carry) or Ops.MAX, best, self.recall(carry)
-            )
+            better = best.apply(self.structure.reductions[carry], best, self.recall(carry))
             updates |= {best: better, winner: better.ne(best).where(trip, winner)}
         last = builder.close_loop(updates)
         return {slot: last[winner] for slot, winner in winners.items()}

@@ -10,15 +10,12 @@ from uop.ir import AxisKind, Group, Ops, UOp
 from uop.ir.blocks import Block, blocks_of
 from uop.ir.loops import TRUE, Branch, Loop, memories_of, results
 from uop.ir.node import users_of
+from uop.ir.spec import reduction_ops
 from uop_autodiff.elementwise import passes_gradient
 
 SHORT_LOOP = 4096
 """A loop that can have no more trips than this gets room for all, and is not measured."""
 
-_REDUCTIONS = {
-    **dict.fromkeys((Ops.ADD, Ops.SUB, Ops.MULADD), Ops.ADD),
-    **{op: op for op in (Ops.MAX, Ops.MIN)},
-}
 _LOW_LEVEL = Group.CUSTOM | {Ops.BARRIER, Ops.INDEX, Ops.STAGE}
 
 
@@ -42,6 +39,8 @@ class Structure:
                 self.homes[node] = block
                 blocks.extend(inner)
         self.loops = [node for node in self.nodes if node.op in Group.LOOP]
+        self.reductions = reduction_ops(self.nodes)
+        """The op by which a free loop reduces into each of its carries."""
         self._at_launch: set[UOp] = set()
         """Values that depend on the scalar arguments alone."""
         self.unrepeatable: set[UOp] = set()
@@ -106,15 +105,6 @@ class Structure:
         version = _unpinned(version)
         is_outermost = self.homes[version] is self.homes[self.memories[version]]
         return is_outermost and version not in self._replaced
-
-    def reduction_of(self, carry: UOp) -> Ops | None:
-        """`ADD`, `MAX` or `MIN`, if a free loop reduces into a carry by one of them."""
-        partial = carry
-        while uses := [user for user in self.users[partial] if user.op not in Group.LOOP]:
-            if uses[0].op is not Ops.CARRY:
-                return _REDUCTIONS.get(uses[0].op)
-            partial = uses[0]
-        return None
 
     def varying_with(self, seeds: Iterable[UOp]) -> set[UOp]:
         """The floats and the memories that change smoothly with some memories and variables."""
