@@ -613,7 +613,7 @@ LIMITS = [
         ---
         v0, v1 = 0, 7 < n
         while v1:
-            assert -2 < v0 and v0 < 7, 1
+            assert -1 < v0 + 1 and v0 + 1 < 8, 1
             out[v0 + 1] = 1
             v0, v1 = v0 + 1, 7 < n
         """,

@@ -23,10 +23,11 @@ from uop.ir.loops import (
 )
 from uop.plugins import PassContext
 from uop_codegen.loops.copies import Copy, keep_in_order
-from uop_codegen.loops.dependence import never_collide, shared_accesses, simplify_here
+from uop_codegen.loops.dependence import never_collide, shared_accesses
 from uop_codegen.loops.ranges import is_free
 from uop_codegen.loops.reductions import Reducer
 from uop_codegen.loops.sweep import expand_loops
+from uop_codegen.optimize.scalars import simplify_arithmetic
 from uop_codegen.region import Region
 
 _ROUNDS = frozenset({Ops.ADD, Ops.SUB, Ops.MUL, Ops.DIV, Ops.MULADD})
@@ -192,7 +193,7 @@ def _separate(node: UOp, around: Sequence[UOp]) -> Sequence[UOp] | None:
         return None
 
     before = region.initial
-    condition = simplify_here(condition)
+    condition = simplify_arithmetic(condition)
     if condition is TRUE:
         return Copy(region, edit=edit).loop(before)
     return branch(

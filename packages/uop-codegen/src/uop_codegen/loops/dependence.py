@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from uop import dtypes
-from uop.ir import Group, Ops, UOp, graph_rewrite
-from uop.ir.algebra import RULES
+from uop.ir import Ops, UOp
 from uop.ir.algebra.polynomial import Monomial, Polynomial
 from uop.ir.loops import FALSE
 from uop_codegen.memory import ACCESSES
+from uop_codegen.optimize.scalars import simplify_arithmetic
 from uop_codegen.region import Region
 
 _Extent = tuple[UOp, UOp]
@@ -49,7 +49,7 @@ def never_collide(region: Region, accesses: Sequence[UOp]) -> UOp:
         reach = functools.reduce(UOp.maximum, highs) - functools.reduce(UOp.minimum, lows)
         spread += abs(Polynomial({stride: 1}).node(spread.dtype)) * reach
     step = steps[0] if steps[0].span()[1] > 0 else -steps[0]
-    return simplify_here(spread < abs(step.node(spread.dtype)))
+    return simplify_arithmetic(spread < abs(step.node(spread.dtype)))
 
 
 def _in_index(position: UOp) -> UOp:
@@ -66,18 +66,6 @@ def _in_index(position: UOp) -> UOp:
         elif all(x.dtype is dtypes.index for x in src):
             plain[node] = src[0] if node.op is Ops.CAST else src[0].apply(node.op, *src)
     return plain.get(position, position)
-
-
-def simplify_here(expression: UOp) -> UOp:
-    """Simplify arithmetic, and leave the ranges, loads and loops that it reads as they are."""
-    arithmetic = expression.toposort(_is_arithmetic)
-    leaves = [x for node in arithmetic for x in node.src if not _is_arithmetic(x)]
-    kept = {x: x for x in leaves}
-    return graph_rewrite(expression, RULES, done=kept) if arithmetic else expression
-
-
-def _is_arithmetic(node: UOp) -> bool:
-    return node.op in Group.ELEMENTWISE
 
 
 def _split(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from uop.ir import Ops, UOp, transform
 from uop.ir.loops import TRUE, memory_of
 from uop.plugins import PassContext
-from uop_codegen.loops.dependence import simplify_here
+from uop_codegen.optimize.scalars import simplify_arithmetic
 from uop_codegen.scopes import ScopeTree
 
 
@@ -23,7 +23,7 @@ def lift_loads(graph: UOp, _: PassContext) -> UOp:
         memory, position = memory_of(node.src[0]), src[1]
         if memory.op is not Ops.PARAM or memory in written:
             return None
-        is_safe = simplify_here((position >= 0) & (position < memory.src[0])) is TRUE
+        is_safe = simplify_arithmetic((position >= 0) & (position < memory.src[0])) is TRUE
         return node.replace(src=(memory, *src[1:])) if is_safe else None
 
     return transform(graph, rebuild)

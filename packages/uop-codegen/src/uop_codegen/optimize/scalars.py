@@ -21,12 +21,12 @@ class Scalars:
 
     def simplify(self, root: UOp) -> UOp:
         """The canonical form."""
-        return _simplify_arithmetic(root, self._simplified)
+        return simplify_arithmetic(root, self._simplified)
 
     def propose(self, root: UOp) -> UOp:
         """A simpler form, in which the operands that were accepted stay as they are."""
         if root not in self._proposals:
-            self._proposals[root] = _simplify_arithmetic(root, self._accepted)
+            self._proposals[root] = simplify_arithmetic(root, self._accepted)
         return self._proposals[root]
 
     def accept(self, value: UOp) -> None:
@@ -57,7 +57,9 @@ class Scalars:
         return found(root)
 
 
-def _simplify_arithmetic(root: UOp, done: dict[UOp, UOp]) -> UOp:
+def simplify_arithmetic(root: UOp, done: dict[UOp, UOp] | None = None) -> UOp:
+    """Leaves the ranges, loads and loops that it reads as they are. `done` keeps the results."""
+    done = {} if done is None else done
     if root.op not in Group.ELEMENTWISE:
         return root
     for node in root.toposort(lambda node: node not in done and node.op in Group.ELEMENTWISE):

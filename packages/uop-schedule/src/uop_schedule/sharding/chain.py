@@ -15,13 +15,9 @@ from typing import NamedTuple
 
 from uop import dtypes
 from uop.ir import Ops, Signature, UOp, substitute, tensors
-from uop_schedule.sharding.layouts import numbers
+from uop_schedule.sharding.layouts import bytes_of
 
 _COLLECTIVE = frozenset({Ops.COPY, Ops.ALL_REDUCE, Ops.ALL_GATHER, Ops.REDUCE_SCATTER})
-
-
-def _bytes(node: UOp) -> int:
-    return numbers([tensors.product(node.shape)])[0] * node.dtype.itemsize
 
 
 @dataclass(eq=False)
@@ -50,13 +46,15 @@ class Collective:
     @property
     def sizes(self) -> list[int]:
         """The bytes that each sender gives."""
-        return [_bytes(x) for x in self.sent.values()]
+        return [bytes_of(x) for x in self.sent.values()]
 
     def __str__(self) -> str:
-        route = " from {} to {}".format(*self.node.tag) if self.node.op is Ops.COPY else ""
-        by = {Ops.ALL_REDUCE: self.node.arg, Ops.REDUCE_SCATTER: self.node.arg}.get(self.node.op)
-        op = "" if by is None else f" by {getattr(by, 'op', by).name}"
-        return f"{self.kind}{op}{route}: {self.sizes} bytes of {self.node.dtype}"
+        node, detail = self.node, ""
+        if node.op is Ops.COPY:
+            detail = " from {} to {}".format(*node.tag)
+        elif node.op is not Ops.ALL_GATHER:
+            detail = f" by {(node.arg if node.op is Ops.ALL_REDUCE else node.arg.op).name}"
+        return f"{self.kind}{detail}: {self.sizes} bytes of {node.dtype}"
 
 
 @dataclass(eq=False)
@@ -143,7 +141,7 @@ class Member:
             for c, buffer in self._arrivals.items()
         }
         self.rooms = {
-            buffer.arg.number: _bytes(buffer)
+            buffer.arg.number: bytes_of(buffer)
             for c, buffer in self._arrivals.items()
             if c.node.op is not Ops.ALL_REDUCE
         }

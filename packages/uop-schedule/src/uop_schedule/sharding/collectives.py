@@ -44,8 +44,7 @@ class Collectives:
                         self._sent(sliced(part, wanted.axis, *span), source, target, kind)
                     )
             results.append(_joined(pieces, own.axis) if pieces else None)
-        some = next(filter(lambda part: part is not None, results), parts[0])
-        assert some is not None
+        some = next((part for part in results if part is not None), parts[0])
         return [sliced(some, wanted.axis, 0, 0) if part is None else part for part in results]
 
     def _sent(self, x: UOp, source: int, target: int, kind: str) -> UOp:

@@ -75,6 +75,10 @@ def numbers(sizes: Sequence[Dim]) -> tuple[int, ...]:
     return known
 
 
+def bytes_of(x: UOp) -> int:
+    return math.prod(numbers(x.shape)) * x.dtype.itemsize
+
+
 def replaced(dims: Sequence[Dim], axis: int, size: Dim) -> Shape:
     return (*dims[:axis], size, *dims[axis + 1 :])
 

@@ -145,7 +145,8 @@ class Partition:
         own, wanted = self._owns[node], self._wanted[node]
         for layout in wanted:
             if 0 in node.shape:
-                self._parts[node, layout] = self._followed(node, layout, Recipe([], UOp.const))
+                shapes = [part_shape(node.shape, layout, k) for k in range(self._members)]
+                self._parts[node, layout] = [tensors.full(0, node.dtype, x) for x in shapes]
             elif (node, layout) not in self._parts:
                 self._parts[node, layout] = self._moved(node, own, layout)
 

@@ -6,6 +6,7 @@ was split, reshapes do not follow each other, and what is gathered from or writt
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ from uop_schedule.sharding.layouts import (
     matching_axis,
     number,
     numbers,
+    part_shape,
     reshaped,
 )
 from uop_schedule.sharding.positions import Positions
@@ -78,13 +80,11 @@ class Propagation:
 
     def _held(self, buffer: UOp, split: Split) -> UOp:
         node = UOp(Ops.DETACH, buffer.dtype, (tensors.reshape(buffer, split.shape),), tag=split)
-        cut = Cut.of(split.axis, zip(split.bounds, split.bounds[1:], strict=False))
-        rest = math.prod(split.shape) // split.shape[split.axis]
+        cut = Cut.of(split.axis, itertools.pairwise(split.bounds))
 
         def build(member: int) -> UOp:
-            rows = split.bounds[member + 1] - split.bounds[member]
-            shape = [rows if n == split.axis else size for n, size in enumerate(split.shape)]
-            return tensors.reshape(buffer.replace(src=[UOp.const(rows * rest)]), shape)
+            shape = numbers(part_shape(split.shape, cut, member))
+            return tensors.reshape(buffer.replace(src=[UOp.const(math.prod(shape))]), shape)
 
         self.owns[node], self.recipes[node] = cut, Recipe([], build)
         self.sources.append(f"{buffer.dtype} {split.shape} split on axis {split.axis}")

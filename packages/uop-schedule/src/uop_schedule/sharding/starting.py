@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from time import perf_counter
@@ -17,7 +16,7 @@ from uop.runtime.profile import ACTIVE, record_transfer
 from uop.runtime.running.plan import Frame
 from uop_schedule.sharding.chain import Bucket, Collective
 from uop_schedule.sharding.compiling import MeshPlan
-from uop_schedule.sharding.layouts import numbers
+from uop_schedule.sharding.layouts import bytes_of
 
 ByMember = dict[int, Memory]
 
@@ -77,5 +76,5 @@ def start(mesh: Mesh, plan: MeshPlan, place: int, frames: Mapping[int, Frame]) -
 
 def _just(memory: Memory, value: UOp) -> Memory:
     """A slot may be larger than the value that it holds now."""
-    nbytes = math.prod(numbers(value.shape)) * value.dtype.itemsize
+    nbytes = bytes_of(value)
     return memory if memory.nbytes == nbytes else memory.view(0, nbytes)
