@@ -187,3 +187,18 @@ def test_a_device_without_float64_names_the_option(monkeypatch):
         with pytest.raises(uop.DTypeError, match=r"default_float=uop\.float32"):
             uop.kernel(half)(1)
         assert uop.kernel(default_float=uop.float32)(half)(1) == 0.5
+
+
+def test_a_float_in_an_array_is_no_int():
+    def f(n: int):
+        return n
+
+    with pytest.raises(uop.DTypeError, match="must be one int"):
+        uop.kernel(f)(np.array(2.5))
+
+
+def test_what_would_silently_mean_something_else_is_refused():
+    with pytest.raises(uop.CompileError, match="indexed by a list"):
+        uop.kernel(lambda x: x[[0, 1]])(np.eye(2))
+    with pytest.raises(uop.CompileError, match="no truth value"):
+        uop.kernel(lambda n: 1 if range(n) else 0)(0)

@@ -115,3 +115,10 @@ def test_numpy_gives_its_own_integers_and_bools_and_math_gives_pythons():
         return widened, chosen, counts, ~np.isnan(dt), np.fmod(-(2**60) - n, 2**59)
 
     agree(f, 101, math.nan, np.array([250], np.uint8), np.array([math.nan, 2.0]))
+
+
+def test_a_mean_does_not_overflow_and_nested_tuples_are_transposed():
+    def f(halves, integers):
+        return np.mean(halves), np.mean(integers, 0), np.transpose(((1, 2), (3, 4)))
+
+    agree(f, np.full(2, 60000, np.float16), np.full((2, 2), 2**62))

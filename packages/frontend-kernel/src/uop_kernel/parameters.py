@@ -53,7 +53,7 @@ class Parameter(NamedTuple):
         if isinstance(wanted, Array) and not wanted.admits(dtype, ndim):
             error = ShapeError if wanted.dtype in (None, dtype) else DTypeError
             raise error(f"{self} must be {wanted}, but is {found}")
-        if not isinstance(wanted, Array | None) and ndim:
+        if not isinstance(wanted, Array | None) and (ndim or _loses(dtype, self._dtype(wanted))):
             raise DTypeError(f"{self} must be one {_name(wanted)}, but is {found}")
 
     def kind_of(self, value: Any) -> ScalarKind | ConstantKind:
@@ -69,8 +69,7 @@ class Parameter(NamedTuple):
             need = need if isinstance(wanted, Array | None) else f"one {_name(wanted)}"
             raise DTypeError(f"{self} must be {need}, but is {type(value).__name__} {value!r:.40}")
         dtype = self._dtype(own if wanted is None else wanted)
-        given = self._dtype(own)
-        if (given.is_float, given.is_integer) > (dtype.is_float, dtype.is_integer):
+        if _loses(self._dtype(own), dtype):
             raise DTypeError(f"{self} must be one {_name(wanted)}, but is {_name(own)} {value!r}")
         is_weak = not isinstance(own if wanted is None else wanted, DType)
         if is_weak and dtype.is_integer and own is int and 0 <= value <= NARROW:
@@ -124,6 +123,11 @@ def compiled_sizes(shape: Sequence[object]) -> tuple[int | None, ...]:
         size if axis and isinstance(size, int) and 0 < size <= SMALL else None
         for axis, size in enumerate(shape)
     )
+
+
+def _loses(given: DType, wanted: DType) -> bool:
+    """Whether it is of a higher kind: a float for an integer, or either for a bool."""
+    return (given.is_float, given.is_integer) > (wanted.is_float, wanted.is_integer)
 
 
 def _number_type(value: object) -> DType | type | None:

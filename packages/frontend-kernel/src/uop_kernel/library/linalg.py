@@ -95,7 +95,7 @@ def _svd(
     left, sizes = _triangulate(_transposed(columns))
     elements = arrays.Elements((len(sizes),), [Number(size * scale) for size in sizes])
     singular = arrays.small_array(builder, dtype, elements)
-    if compute_uv is False:
+    if compute_uv in (False, None):
         return singular
     return _array(builder, dtype, _transposed(left)), singular, _array(builder, dtype, right)
 

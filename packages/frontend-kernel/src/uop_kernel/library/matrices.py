@@ -11,7 +11,7 @@ import numpy as np
 from uop import dtypes
 from uop.ir import Ops, UOp
 from uop_kernel.library import attributes, elementary
-from uop_kernel.library.rules import define, stands_for
+from uop_kernel.library.rules import stands_for
 from uop_kernel.source import RefusalError
 from uop_kernel.translate import arrays
 from uop_kernel.translate.arrays import Elements
@@ -125,7 +125,12 @@ def _reduce(op: Ops, builder: Builder, a: Value, axis: Value = None) -> Value:
 _REDUCTIONS = {"sum": Ops.ADD, "prod": Ops.MUL, "min": Ops.MIN, "max": Ops.MAX}
 for _name, _op in {**_REDUCTIONS, "all": Ops.AND, "any": Ops.OR}.items():
     stands_for(getattr(np, _name), _name)(partial(_reduce, _op))
-define(np.transpose, attributes.transpose)
+
+
+@stands_for(np.transpose)
+def _transpose(builder: Builder, a: Value, /) -> Value:
+    array = arrays.from_elements(builder, elements(builder, a)) if type(a) is tuple else a
+    return attributes.transpose(builder, array)
 
 
 def _position_of(op: Ops, builder: Builder, a: Value, /) -> Value:
@@ -144,8 +149,15 @@ stands_for(np.argmax, "argmax")(partial(_position_of, Ops.MAX))
 
 @stands_for(np.mean, "mean")
 def _mean(builder: Builder, a: Value, axis: Value = None) -> Value:
-    count = len((*_groups(builder, a, axis)[1], ())[0])
-    return elementary.operator(Ops.DIV, builder, _reduce(Ops.ADD, builder, a, axis), count)
+    def mean(items: list[Value]) -> Value:
+        scalars = builder.scalars
+        kind = scalars.floating(*items or [0])
+        wide = tuple(Number(scalars.node(x, dtypes.widened(kind.dtype))) for x in items)
+        total = _reduce(Ops.ADD, builder, wide)
+        return scalars.convert(scalars.binary(Ops.DIV, total, len(items)), kind)
+
+    shape, groups = _groups(builder, a, axis)
+    return arrays.from_elements(builder, Elements(shape, list(map(mean, groups))))
 
 
 @stands_for(np.linalg.norm)

@@ -163,7 +163,12 @@ class Expressions(ABC):
                 "only a name, or a subscript of an array, can be assigned to",
                 "Use an array, such as `np.zeros(3)`, for items that change.",
             )
-        return self.at(target, indexing.subscript, self.builder, array, self.visit(target.slice))
+        return self.at(target, self._selected, array, target.slice)
+
+    def _selected(self, array: View, key: ast.expr) -> View:
+        if isinstance(key, ast.List | ast.ListComp):  # As a tuple, it would mean something else.
+            raise RefusalError("an array cannot be indexed by a list", "Pick each item in turn.")
+        return indexing.subscript(self.builder, array, self.visit(key))
 
     def _constant(self, node: ast.Constant) -> Value:
         return node.value
@@ -262,9 +267,10 @@ class Expressions(ABC):
         return slice(*(x and self.visit(x) for x in (node.lower, node.upper, node.step)))
 
     def _subscript(self, node: ast.Subscript) -> Value:
-        owner, key = self.visit(node.value), self.visit(node.slice)
+        owner = self.visit(node.value)
         if isinstance(owner, View):
-            return indexing.read(self.builder, indexing.subscript(self.builder, owner, key))
+            return indexing.read(self.builder, self._selected(owner, node.slice))
+        key = self.visit(node.slice)
         item = attributes.item(self.builder, owner, key)
         self.captures.item(owner, key)
         return self.capture(item)

@@ -17,7 +17,7 @@ from uop_tensor.tracing.symbols import Symbol
 
 _MODES = {"default": None, "strict": Math.STRICT, "fast": Math.FAST}
 _BITWISE = frozenset({Ops.NOT, Ops.AND, Ops.OR, Ops.XOR, Ops.SHL, Ops.SHR})
-_ON_BOOLEANS = {
+ON_BOOLEANS = {
     **dict.fromkeys((Ops.ADD, Ops.MAX, Ops.OR), Ops.OR),
     **dict.fromkeys((Ops.MUL, Ops.MIN, Ops.AND), Ops.AND),
     Ops.XOR: Ops.XOR,
@@ -101,7 +101,7 @@ def binary(op: Ops, a: Operand, b: Operand) -> UOp:
         _require_bits(op, dtype)
     elif op is Ops.DIV:
         dtype = floating(dtype)
-    if dtype.is_bool and op not in _ON_BOOLEANS:
+    if dtype.is_bool and op not in ON_BOOLEANS:
         if op is Ops.SUB:
             raise DTypeError("subtract does not take two bool operands. Use ^, or logical_xor.")
         dtype = dtypes.int8
@@ -115,7 +115,7 @@ def binary(op: Ops, a: Operand, b: Operand) -> UOp:
         return _integer_power(x, y, b)
     if dtype.is_float and op in formulas.DIVISIONS:
         return on_floats(formulas.DIVISIONS[op], _NAMES[op], x, y)
-    return build(_ON_BOOLEANS[op] if dtype.is_bool else op, x, y)
+    return build(ON_BOOLEANS[op] if dtype.is_bool else op, x, y)
 
 
 def on_floats(formula: Callable[..., UOp], name: str, *given: Operand, widen: bool = True) -> UOp:

@@ -8,7 +8,7 @@ from uop.errors import ShapeError
 from uop.ir import Ops, UOp, tensors
 from uop.ir.node import as_node
 from uop_tensor.gradients import history
-from uop_tensor.graphs.arithmetic import binary, build
+from uop_tensor.graphs.arithmetic import ON_BOOLEANS, binary, build
 from uop_tensor.graphs.promotion import convert, floating
 from uop_tensor.shapes import (
     Axes,
@@ -20,11 +20,9 @@ from uop_tensor.shapes import (
     shown,
 )
 
-_ON_BOOLEANS = {Ops.ADD: Ops.OR, Ops.MAX: Ops.OR, Ops.MUL: Ops.AND, Ops.MIN: Ops.AND}
-
 
 def reduce(x: UOp, op: Ops, axes: tuple[int, ...], *, keepdims: bool = False) -> UOp:
-    op = _ON_BOOLEANS[op] if x.dtype.is_bool else op
+    op = ON_BOOLEANS[op] if x.dtype.is_bool else op
     result = tensors.reduce(x.cast(dtypes.widened(x.dtype)), op, axes).cast(x.dtype)
     if not keepdims:
         return result
@@ -108,5 +106,5 @@ def running(x: UOp, op: Ops, axis: int | None, dtype: object) -> UOp:
     x = tensors.flatten(x) if axis is None or not x.shape else x
     result = _total_dtype(x.dtype, dtype)
     line = parse_axis(axis or 0, x.shape, "cumsum" if op is Ops.ADD else "cumprod")
-    op = _ON_BOOLEANS[op] if result.is_bool else op
+    op = ON_BOOLEANS[op] if result.is_bool else op
     return tensors.scan(x.cast(result).cast(dtypes.widened(result)), op, line).cast(result)
