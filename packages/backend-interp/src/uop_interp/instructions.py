@@ -73,6 +73,7 @@ def _first(value: Value, *_: Value) -> Value:
 _INSTRUCTIONS: dict[Ops, Callable[[UOp], Function]] = {
     Ops.RESULT: lambda node: operator.itemgetter(node.arg),
     Ops.AFTER: lambda _: _first,
+    Ops.PREFETCH: lambda _: _first,
     Ops.BARRIER: lambda _: _first,
     Ops.LOAD: _load,
     Ops.STORE: lambda _: Version.store,

@@ -117,6 +117,8 @@ class _Run:
             return constant(node.arg, node.dtype)
         if node.op is Ops.VARIABLE:
             return variable_value(node, self.arguments.scalars)
+        if node.op is Ops.PREFETCH:
+            return self.values[node.src[0]]
         if node.op is Ops.INDEX:
             return self._index(node, len(tile))
         if node.op is Ops.REDUCE:

@@ -24,7 +24,8 @@ PASSES = (
     _pass("block_scans", Stage.TENSOR, "scans", after=("raise_kernels",), optimization=True),
     _pass("choose_schedule", Stage.KERNEL, "schedule.choose", optimization=True),
     _pass("block_sums", Stage.KERNEL, "schedule.sums", after=("choose_schedule",)),
-    _pass("build_loops", Stage.KERNEL, "build_loops", after=("choose_schedule", "block_sums")),
+    _pass("prefetch_packs", Stage.KERNEL, "hints", after=("block_sums",), optimization=True),
+    _pass("build_loops", Stage.KERNEL, "build_loops", after=("block_sums", "prefetch_packs")),
     _pass("mark_scheduled", Stage.KERNEL, "loops", after=("build_loops",)),
     _pass("optimize", Stage.LOOPS, "optimize", optimization=True),
     _for_loops("move_guards", after="optimize"),
@@ -43,7 +44,8 @@ PASSES = (
     _pass("unroll", Stage.LOOPS, "lanes", after=("decompose", "vectorize"), optimization=True),
     _pass("shuffle_strides", Stage.LOOPS, "shuffles", after=("unroll",), optimization=True),
     _pass("skip_discarded_loops", Stage.LOOPS, "skips", ("shuffle_strides",), optimization=True),
-    _pass("prefetch", Stage.LOOPS, "prefetches", ("skip_discarded_loops",), optimization=True),
+    _pass("stream_stores", Stage.LOOPS, "hints", ("skip_discarded_loops",), optimization=True),
+    _pass("prefetch", Stage.LOOPS, "hints", after=("stream_stores",), optimization=True),
     _pass("late_rewrites", Stage.LOOPS, "late", after=("decompose", "prefetch")),
 )
 

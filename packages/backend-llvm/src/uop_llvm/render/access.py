@@ -6,7 +6,7 @@ false. The operand of a version is the address of its memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from uop import dtypes
 from uop.dtypes import DType
@@ -15,7 +15,6 @@ from uop_llvm.render.elementwise import combine
 from uop_llvm.render.function import Function, Module, phi
 from uop_llvm.render.values import lanes_of, mask_of, stored_as, type_of
 
-_CACHE_LINE = 64
 _INLINE_SWAP_LOOPS = 4
 """Each loop costs LLVM over a millisecond, so any more compare-and-swap loops share a function."""
 
@@ -24,8 +23,7 @@ def load(code: Function, node: UOp, memory: str, position: str, gate: str) -> st
     dtype = stored_as(node.dtype)
     type_, align = type_of(dtype), f"align {dtype.itemsize}"
     is_gated = not _is_true(node.src[2])
-    address = _address(code, node, memory, position, is_gated)
-    _prefetch(code, node, dtype, address)
+    address = _address(code, node.src, memory, position, is_gated)
 
     def plain() -> str:
         return code.let(f"load {type_}, ptr {address}, {align}")
@@ -57,8 +55,7 @@ def store(code: Function, node: UOp, memory: str, position: str, value: str, gat
     value = code.convert("zext", value, node.src[2].dtype, dtype)
     type_, align = type_of(dtype), f"align {dtype.itemsize}"
     is_gated = not _is_true(node.src[3])
-    address = _address(code, node, memory, position, is_gated)
-    _prefetch(code, node, dtype, address)
+    address = _address(code, node.src, memory, position, is_gated)
 
     def plain() -> str:
         code.do(f"store {type_} {value}, ptr {address}, {align}")
@@ -72,6 +69,8 @@ def store(code: Function, node: UOp, memory: str, position: str, value: str, gat
 
     if node.src[1].dtype.lanes > 1:
         masked("scatter", lanes_of("ptr", dtype.lanes))
+    elif not is_gated and node.arg and code.target.is_x86:
+        _stream(code, dtype, value, address)
     elif not is_gated:
         plain()
     elif node.src[3].dtype.lanes == 1:
@@ -89,7 +88,7 @@ def atomic(
 ) -> str:
     """Gives the old element. Outside a parallel loop no other thread can be writing it."""
     dtype, op = node.src[2].dtype, node.arg
-    address = _address(code, node, memory, position, False)
+    address = _address(code, node.src, memory, position, False)
     if is_contended and dtype.is_integer and op is not Ops.MUL:
         sign = "u" if dtype.is_unsigned and op in (Ops.MAX, Ops.MIN) else ""
         operands = f"ptr {address}, {type_of(dtype)} {value}"
@@ -143,25 +142,43 @@ def _update(
     return old
 
 
-def _prefetch(code: Function, node: UOp, dtype: DType, address: str) -> None:
-    if node.arg is None:
-        return
-    for line in range(0, dtype.lanes * dtype.itemsize, _CACHE_LINE):
-        ahead = code.let(f"getelementptr i8, ptr {address}, i64 {node.arg * dtype.itemsize + line}")
-        code.do(f"call void @llvm.prefetch(ptr {ahead}, i32 0, i32 3, i32 1)")
+def prefetch(code: Function, node: UOp, value: str, memory: str, position: str) -> str:
+    address = _address(code, node.src[1:], memory, position, True)
+    code.do(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 3, i32 1)")
+    return value
+
+
+def _stream(code: Function, dtype: DType, value: str, address: str) -> None:
+    """Stores that pass the caches need an alignment that shared memory may not have."""
+    align = min(dtype.lanes * dtype.itemsize, code.target.vector_bytes)
+    store = f"store {type_of(dtype)} {value}, ptr {address}"
+    low_bits = code.binary(
+        "and", dtypes.index, code.let(f"ptrtoint ptr {address} to i64"), align - 1
+    )
+    aligned, other, end = code.name("aligned"), code.name("other"), code.name("end")
+    code.branch(code.binary("icmp ne", dtypes.index, low_bits, 0), other, aligned, is_rare=True)
+    for label, rest in ((aligned, f"{align}, !nontemporal !{{i32 1}}"), (other, dtype.itemsize)):
+        code.start(label)
+        code.do(f"{store}, align {rest}")
+        code.jump(end)
+    code.start(end)
+    code.module.streams = True
 
 
 def _is_true(gate: UOp) -> bool:
     return bool(gate.bounds.low)
 
 
-def _address(code: Function, node: UOp, memory: str, position: str, is_gated: bool) -> str:
-    element = type_of(stored_as(node.src[0].dtype.scalar))
-    flags = "" if is_gated else " inbounds"
-    if (terms := _base_and_rest(code, node.src[1])) is not None:
+def _address(
+    code: Function, src: Sequence[UOp], memory: str, position: str, may_be_outside: bool
+) -> str:
+    """`src` starts with the nodes of the memory and the position."""
+    element = type_of(stored_as(src[0].dtype.scalar))
+    flags = "" if may_be_outside else " inbounds"
+    if (terms := _base_and_rest(code, src[1])) is not None:
         base, position = terms
         memory, flags = code.let(f"getelementptr {element}, ptr {memory}, i64 {base}"), ""
-    offset = f"{type_of(node.src[1].dtype)} {position}"
+    offset = f"{type_of(src[1].dtype)} {position}"
     return code.let(f"getelementptr{flags} {element}, ptr {memory}, {offset}")
 
 

@@ -24,6 +24,8 @@ class Module:
         """The size of `@zeros`, which a load reads when its gate is false."""
         self.numbers = itertools.count()
         self.aligned_loops = self.swap_loops = 0
+        self.streams = False
+        """Whether a store passes the caches, so that other threads see it only after a fence."""
         self.helpers: set[str] = set()
         """The names of the functions that several places call."""
         self.constants: list[str] = []
@@ -90,6 +92,11 @@ class Function:
     def add_phis(self, block: int, phis: Iterable[str]) -> None:
         """Complete a loop's first block, once the values that come round to it have names."""
         self._lines[block] = "\n  ".join([self._lines[block], *phis])
+
+    def fence(self) -> None:
+        """Goes before whatever hands memory to another thread."""
+        if self.module.streams:
+            self.do("call void @llvm.x86.sse.sfence()")
 
     def jump(self, label: str) -> None:
         self.do(f"br label {label}")

@@ -54,6 +54,7 @@ _RULES: dict[Ops, Rule] = {
     Ops.BARRIER: _first_operand,  # The threads of a group run one after another.
     Ops.LOAD: access.load,
     Ops.STORE: access.store,
+    Ops.PREFETCH: access.prefetch,
     Ops.BROADCAST: lanes.broadcast,
     Ops.VECTOR: lanes.vector,
     Ops.LANE: lanes.lane,
@@ -94,6 +95,7 @@ class _Renderer:
                 stack.pop()
             else:
                 stack.append(self._block(inner))
+        self.kernel.fence()
         self.kernel.do("ret void")
         declaration = f"declare i1 @{PARALLEL}(ptr, ptr, i64, i64, ptr, i64)"
         return f"; {self.signature.name!a}\n\n{declaration}\n\n{self.module.text()}"
@@ -267,8 +269,10 @@ class _Renderer:
             field = task.let(f"getelementptr {record}, ptr %closure, i32 0, i32 {number}")
             task.do(f"{name} = load {type_}, ptr {field}, align 1")
 
+        kernel.fence()
         self.code = task
         yield from self._loop(statement, ("%begin", "%end"), may_be_empty=True)
+        task.fence()
         task.do("ret i1 false")
         self.code = kernel
 

@@ -50,43 +50,59 @@ def choose_blocking(
 ) -> Blocking:
     """A block of panels stays in the second-level cache while every row passes it."""
     itemsize = form.product.reduction.dtype.itemsize
+    panel_bytes = tile.lanes * itemsize  # Of one term.
     room = draft.cache_bytes(1) * draft.decide("eighths of the cache", 4, 2, 6) // 8
     rows, panels = points_of(form.product.rows), math.ceil(size_of(form.columns) / tile.lanes)
     is_row_major = all(is_contiguous(product.wide, form.columns) for product in products)
     is_long = is_row_major and size_of(form.columns) * itemsize >= RUN_BYTES
     is_streamed = is_long and not has_slivers and rows <= STREAMING_TILES * tile.rows
-    # Few rows would rather pass more blocks than have another task pack the same one again.
-    narrowest = MIN_PANELS_PER_BLOCK // 2 if rows <= FEW_ROWS else MIN_PANELS_PER_BLOCK
-    run = RUN_BYTES // (tile.lanes * itemsize)
-    if has_slivers:  # Each block packs them again.
-        narrowest = 2 * run
+    run = RUN_BYTES // panel_bytes
+    narrowest = _narrowest_block(rows, run, has_slivers=has_slivers)
     fewest = min(max(run if is_long and rows <= FEW_ROWS else 0, narrowest), panels)
-    terms = room // (fewest * tile.lanes * itemsize)
-    if is_streamed:
-        terms = STREAMED_TERMS * math.ceil(rows / tile.rows)
-    terms = draft.decide("terms in a block", terms, terms // 2, 2 * terms, 4 * terms)
+    streamed_terms = STREAMED_TERMS * math.ceil(rows / tile.rows)
+    terms = _terms_in_a_block(
+        draft, products, streamed_terms if is_streamed else room // (fewest * panel_bytes)
+    )
+    is_streamed = is_streamed and terms is not None
 
-    depths = [points_of(product.reduction.closes) for product in products]
-    is_exact = all(r.src[0].op is Ops.CONST for p in products for r in p.reduction.closes)
-    is_cut = is_exact and 3 * terms < 2 * min(depths) and max(depths) <= MAX_BLOCKS * terms
-    depth = terms if is_cut else sum(depths)
+    depth = sum(points_of(product.reduction.closes) for product in products)
     tasks = max(MIN_TASKS, TASKS_PER_CORE * draft.device.cores)
     tasks = draft.decide("tasks", tasks, tasks // 2, 2 * tasks)
     # Rows that stay in that cache themselves can pass each panel alone, at no cost.
-    rows_stay = rows * sum(depths) * itemsize <= draft.cache_bytes(1) * 3 // 4
+    rows_stay = rows * depth * itemsize <= draft.cache_bytes(1) * 3 // 4
     wanted = max(batches * panels // tasks, 1 if rows_stay and not has_slivers else narrowest)
     # Many rows make the tasks by themselves, and each then writes whole rows of the result.
     if rows >= MANY_TILES * tile.rows and draft.decide("whole rows", 1, 0):
         wanted = panels
-    if is_streamed and is_cut:  # Then it is the running results that stay, in the nearest cache.
-        room, depth = draft.cache_bytes(0) // 2, rows
-    fitting = round(room / (depth * tile.lanes * itemsize))
-    per_block = _equal_part(panels, max(min(fitting, wanted), 1))
-    blocks = batches * math.ceil(panels / per_block)
+    # If the factor is streamed, it is the running results that stay, in the nearest cache.
+    fitting = draft.cache_bytes(0) // 2 / rows if is_streamed else room / (terms or depth)
+    per_block = _equal_part(panels, max(min(round(fitting / panel_bytes), wanted), 1))
+    bands = _bands(batches * math.ceil(panels / per_block), tasks, draft.device.cores)
+    return Blocking(terms, per_block, bands, is_streamed)
+
+
+def _narrowest_block(rows: int, run: int, *, has_slivers: bool) -> int:
+    """In panels, of which `run` make a long run of memory."""
+    if has_slivers:  # Each block packs them again.
+        return 2 * run
+    # Few rows would rather pass more blocks than have another task pack the same one again.
+    return MIN_PANELS_PER_BLOCK // 2 if rows <= FEW_ROWS else MIN_PANELS_PER_BLOCK
+
+
+def _terms_in_a_block(draft: Draft, products: Sequence[Product], terms: int) -> int | None:
+    """About as many as given, or `None` if the sums are better left whole."""
+    terms = draft.decide("terms in a block", terms, terms // 2, 2 * terms, 4 * terms)
+    depths = [points_of(product.reduction.closes) for product in products]
+    is_exact = all(r.src[0].op is Ops.CONST for p in products for r in p.reduction.closes)
+    is_cut = is_exact and 3 * terms < 2 * min(depths) and max(depths) <= MAX_BLOCKS * terms
+    return terms if is_cut else None
+
+
+def _bands(blocks: int, tasks: int, cores: int) -> int:
     bands = math.ceil(tasks / blocks)
     if blocks < 2 * tasks:  # Then let every core have equally many.
-        bands += -bands % (draft.device.cores // math.gcd(blocks, draft.device.cores))
-    return Blocking(terms if is_cut else None, per_block, bands, is_streamed and is_cut)
+        bands += -bands % (cores // math.gcd(blocks, cores))
+    return bands
 
 
 def _equal_part(size: int, most: int) -> int:

@@ -89,20 +89,19 @@ class Draft:
     def pack(
         self, reduction: int, factor: int | None, axes: Sequence[int], row: int = 1
     ) -> list[int]:
-        """The ranges that fill the new stage, one for each of `axes`."""
-        first = self.new_ids(len(axes))
-        self.apply(Pack(reduction, factor, tuple(axes), first, row))
-        return list(range(first, first + len(axes)))
+        return self._stage(Pack(reduction, factor, tuple(axes), self.new_ids(len(axes)), row))
 
     def stage_result(self, reduction: int, axes: Sequence[int], row: int = 1) -> list[int]:
         first = self.new_ids(len(axes))
-        self.apply(Pack(reduction, None, tuple(axes), first, row, result=True))
-        return list(range(first, first + len(axes)))
+        return self._stage(Pack(reduction, None, tuple(axes), first, row, result=True))
 
     def accumulate(self, reduction: int, axes: Sequence[int], row: int = 1) -> list[int]:
-        first = self.new_ids(len(axes))
-        self.apply(Accumulate(reduction, tuple(axes), first, row))
-        return list(range(first, first + len(axes)))
+        return self._stage(Accumulate(reduction, tuple(axes), self.new_ids(len(axes)), row))
+
+    def _stage(self, step: Pack | Accumulate) -> list[int]:
+        """The ranges that fill the new stage, one for each of the step's axes."""
+        self.apply(step)
+        return list(range(step.first, step.first + len(step.axes)))
 
     def lanes_for(self, work: Iterable[Work]) -> int:
         """The lanes in one of the device's vectors, for the widest type in some work."""

@@ -29,7 +29,7 @@ Span = tuple[Any, Any] | None
 _MOVES = (
     (Group.MOVEMENT - {Ops.PAD})
     | Group.HINT
-    | {Ops.GATHER, Ops.CHECK, Ops.BIND, Ops.AFTER, Ops.BROADCAST, Ops.LANE}
+    | {Ops.GATHER, Ops.CHECK, Ops.BIND, Ops.AFTER, Ops.PREFETCH, Ops.BROADCAST, Ops.LANE}
 )
 
 

@@ -84,6 +84,11 @@ def atomic(memory: UOp, position: Dim, value: UOp, op: Ops = Ops.ADD) -> tuple[U
     return UOp(Ops.RESULT, memory.dtype, (node,), 0), UOp(Ops.RESULT, value.dtype, (node,), 1)
 
 
+def prefetch(value: UOp, memory: UOp, position: UOp) -> UOp:
+    """`value`, with a hint that an element will soon be used. The position may be anywhere."""
+    return UOp(Ops.PREFETCH, value.dtype, (value, memory, position))
+
+
 def versions_read(node: UOp) -> list[UOp]:
     """Those that a node reads and does not replace."""
     if node.op is not Ops.LOAD and node.op not in Group.CUSTOM:

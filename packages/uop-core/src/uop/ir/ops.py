@@ -91,6 +91,7 @@ class Ops(IntEnum):
     PARAM = auto()
     ALLOC = auto()
     RANGE = auto()
+    PREFETCH = auto()
 
     # Loop level.
     SCOPE = auto()

@@ -63,7 +63,7 @@ class Description:
     shuffles: bool = False
     """Moving lanes between vectors costs less than gathering or scattering them."""
     prefetches: bool = False
-    """An access can also ask for memory that is needed later. `caches` has two levels or more."""
+    """It takes `PREFETCH` and streamed stores. `caches` has two levels or more."""
     repeats_writes: bool = False
     """Two iterations of a parallel loop may write one element, if they write the same value."""
 

@@ -10,7 +10,7 @@ from uop.ir.args import Axis, Signature
 from uop.ir.loops import memories_of
 from uop.ir.node import UOp
 from uop.ir.ops import Group, Ops
-from uop.ir.spec.forms import INDEX, VERSION, VOID, Findings, Form, Role, show
+from uop.ir.spec.forms import INDEX, VALUE, VERSION, VOID, Findings, Form, Role, keeps_dtype, show
 
 _RESULT = Role("a value or a version", lambda node: node.dtype is not dtypes.void)
 
@@ -18,6 +18,7 @@ KERNEL_FORMS = {
     Ops.SINK: Form(VOID, more=_RESULT, arg=(Signature, NoneType)),
     Ops.PARAM: Form(VERSION, (INDEX,), arg=(int,)),
     Ops.RANGE: Form(INDEX, (INDEX,), arg=(Axis,)),
+    Ops.PREFETCH: Form(VALUE, (VALUE, VERSION, INDEX), rules=(keeps_dtype,)),
 }
 
 

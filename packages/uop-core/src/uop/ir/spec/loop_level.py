@@ -182,11 +182,11 @@ _FORMS = {
     Ops.WHILE: Form(VOID, (_SCOPE, FLAG), _CARRIED, rules=(_loop,)),
     Ops.IF: Form(VOID, (FLAG, _SCOPE, _SCOPE), _CARRIED, rules=(_branch,)),
     Ops.AFTER: Form(_CARRIED, (_CARRIED,), _CONDITION, rules=(keeps_dtype,)),
-    Ops.LOAD: Form(VALUE, (VERSION, _POSITION, _GATE), arg=(NoneType, int), rules=(_access,)),
+    Ops.LOAD: Form(VALUE, (VERSION, _POSITION, _GATE), rules=(_access,)),
     Ops.STORE: Form(
         VERSION,
         (VERSION, _POSITION, VALUE, _GATE),
-        arg=(NoneType, int),
+        arg=(NoneType, bool),
         rules=(keeps_dtype, _access),
     ),
     Ops.ATOMIC: Form(

@@ -1,0 +1,72 @@
+"""Hints go where a CPU would not foresee an access, and change no value."""
+
+import platform
+
+import numpy as np
+import pytest
+
+import uop
+from uop_llvm import host
+
+pytestmark = pytest.mark.usefixtures("exact_sizes")
+
+
+def prefetches(function, array):
+    with uop.profile() as profile:
+        np.testing.assert_array_equal(function(uop.asarray(array)).numpy(), function(array))
+    return any("llvm.prefetch" in launch.source for launch in profile.launches)
+
+
+def numbered(rows, columns):
+    return np.arange(rows * columns, dtype=np.float32).reshape(rows, columns)
+
+
+def test_a_large_transpose_fetches_ahead():
+    assert prefetches(lambda x: x.T.copy(), numbered(1500, 1300))
+
+
+def test_a_small_transpose_and_a_long_stream_do_not():
+    assert not prefetches(lambda x: x.T.copy(), numbered(70, 90))
+    assert not prefetches(lambda x: x + 1, numbered(1500, 1300))
+
+
+def test_a_large_scatter_and_a_gather_of_rows_follow_their_tables():
+    places = np.random.default_rng(0).permutation(1 << 21)
+
+    def scatter(x):
+        result = x * 0
+        result[places if isinstance(x, np.ndarray) else uop.asarray(places)] = x
+        return result
+
+    assert prefetches(scatter, np.arange(1 << 21, dtype=np.float32))
+    rows = places[:1000] % 40_000 - 20_000
+    assert prefetches(lambda x: x[rows], numbered(40_000, 64))
+    assert not prefetches(lambda x: x[rows % 100], numbered(100, 64))
+
+
+@pytest.mark.parametrize("depth", [600, 5000])
+def test_a_product_with_few_rows_fetches_its_next_block(depth):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-3, 4, (n, depth)).astype(np.float32) for n in (49, 1000))
+    sources = []
+    for skipped in ((), ("prefetch_packs",)):
+        with uop.options(disabled_passes=("prefetch", *skipped)), uop.profile() as profile:
+            np.testing.assert_array_equal((uop.asarray(x) @ uop.asarray(w).T).numpy(), x @ w.T)
+        sources.append(profile.launches[-1].source)
+    assert ["llvm.prefetch" in source for source in sources] == [True, False]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 renders streamed stores")
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_result_larger_than_the_caches_passes_them_however_it_is_aligned(offset):
+    size = host.cache_sizes()[-1] // 4
+    source, target = np.arange(size, dtype=np.int32), np.zeros(size + 32, np.int32)
+    start = -target.ctypes.data % 64 // 4 + offset
+    with uop.profile() as profile:
+        shared = uop.asarray(target[start : start + size], copy=False)
+        shared[...] = uop.asarray(source) + 1
+        shared.realize()
+    assert any("nontemporal" in launch.source for launch in profile.launches)
+    np.testing.assert_array_equal(target[start : start + size], source + 1)
+    assert not target[:start].any()
+    assert not target[start + size :].any()
