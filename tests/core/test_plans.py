@@ -9,18 +9,7 @@ from uop.ir import Signature, UOp, loops
 from uop.plugins import PassContext
 from uop.plugins.registry import get_device
 from uop.runtime.planning.kernels import kernel_for
-from uop.runtime.running.plan import (
-    Allocate,
-    Branch,
-    Copy,
-    Frame,
-    HostCall,
-    Launch,
-    Loop,
-    Read,
-    Run,
-    execute,
-)
+from uop.runtime.running.plan import Allocate, Copy, Frame, Launch, Read, Run, execute
 from uop.runtime.schedule import KernelCall
 from uop.settings import current_options
 
@@ -65,24 +54,3 @@ def test_a_size_is_read_from_data(device):
         assert run(device, steps, n)[2:] == [[n] * n, list(range(0, -3 * n, -3))]
     with pytest.raises(ValueError, match="outside its bounds"):
         run(device, steps, 1001)
-
-
-def test_loops_and_branches_follow_data(device):
-    one, trips = UOp.const(1), UOp.variable("trips", 0, 100)
-    halve = updating(device, 0, one, one, lambda x, *_: x // 2)
-    triple = updating(device, 0, one, one, lambda x, *_: x * 3 + 1)
-    body = [Branch((N % 2).eq(0), [halve], [triple]), Read(device, 0, N)]
-    steps = [
-        Read(device, 0, N),
-        Loop(trips, N.ne(1), body),
-        updating(device, 0, one, trips, lambda _, i, count: count),
-    ]
-    assert [run(device, steps, start)[0] for start in (1, 6, 7)] == [[0], [8], [16]]
-
-
-def test_a_host_call_sees_earlier_launches_and_feeds_later_ones(device):
-    def negate(memory):
-        memory.host_array().view(np.int64)[:] *= -1
-
-    add = updating(device, 0, UOp.const(1), UOp.const(5), lambda x, _, amount: x + amount)
-    assert run(device, [add, HostCall(device, negate, (0,)), add], 2)[0] == [-2]

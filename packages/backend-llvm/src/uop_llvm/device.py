@@ -19,7 +19,7 @@ from uop_codegen.linearize import linearize
 from uop_llvm import jit
 from uop_llvm.allocator import Allocator
 from uop_llvm.memory import HostMemory
-from uop_llvm.pool import PARALLEL, start_pool, the_pool
+from uop_llvm.pool import PARALLEL, crash_labels, start_pool, the_pool
 from uop_llvm.queue import Batch, CpuQueue, Program
 from uop_llvm.render.kernel import KERNEL, NEED, render
 from uop_llvm.target import host_target, narrow
@@ -36,7 +36,7 @@ class CpuDevice(Device):
         start_pool()
         self.base = base = get_device("cpu") if index else None
         self._allocator: Allocator = base._allocator if isinstance(base, CpuDevice) else Allocator()
-        self.queue = CpuQueue(self._allocator, index)
+        self.queue = CpuQueue(self._allocator)
 
     def default_threads(self) -> int:
         return the_pool().cores
@@ -71,17 +71,20 @@ class CpuDevice(Device):
         needs_scratch = NEED.encode() in binary.code
         exports = (KERNEL, NEED) if needs_scratch else (KERNEL,)
         library = jit.link(binary.code, exports, {PARALLEL: the_pool(self._index).parallel})
-        return Program(library[KERNEL], library[NEED] if needs_scratch else 0, library)
+        # The kernel's function comes first in its code, which is shorter than the whole object.
+        label = crash_labels().add(binary.name, library[KERNEL], len(binary.code))
+        return Program(library[KERNEL], library[NEED] if needs_scratch else 0, library, label)
 
     def prepare(self, invocations: Sequence[Invocation]) -> Batch:
-        return Batch(invocations)
+        return Batch(invocations, the_pool(self._index))
 
     def host_function(
         self, program: Program, writes: Sequence[bool], scalars: Sequence[DType]
     ) -> HostFunction:
         if any(dtype.is_half for dtype in scalars):  # `struct` cannot pack every half type.
             return super().host_function(program, writes, scalars)
-        return self.queue.host_function(program, len(writes), scalars)
+        launch = Invocation(program, tuple(range(len(writes))), tuple(range(len(scalars))))
+        return self.queue.host_function(self.prepare([launch]), scalars)
 
 
 def assembly(source: str, options: Options | None = None) -> str:

@@ -345,7 +345,8 @@ done:
   ret i64 %most
 }
 
-; Run a batch and give 0, or run nothing and give the bytes of scratch that it needs.
+; Run a batch, clear the frame's table to say so, and give 0. Or run nothing, and give the bytes of
+; scratch that it needs.
 define i64 @uop.replay(ptr %frame) nounwind {
 entry:
   %table = load ptr, ptr %frame
@@ -386,5 +387,6 @@ launch:
   %next_number = add i64 %number, 1
   br label %read
 done:
+  store ptr null, ptr %frame
   ret i64 0
 }

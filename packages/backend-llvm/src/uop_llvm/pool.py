@@ -16,7 +16,7 @@ from uop.ranks import world
 from uop.runtime.caches.cache_keys import disk_cache_for
 from uop.runtime.caches.disk_cache import digest
 from uop.settings import current_options
-from uop_llvm import host, jit
+from uop_llvm import crashes, host, jit
 from uop_llvm.target import Target, host_target
 
 MAX_THREADS = 1024
@@ -39,7 +39,7 @@ class Pool:
 @jit.exclusive
 @cache
 def _library(index: int) -> jit.Library:
-    library = jit.link(_pool_code(), (PARALLEL, _REPLAY, _FORGET_WORKERS), {})
+    library = jit.link(_pool_code(), (PARALLEL, _REPLAY, _FORGET_WORKERS, *crashes.EXPORTS), {})
     library.detach()  # Workers are still inside this code while the interpreter shuts down.
     return library
 
@@ -61,6 +61,7 @@ def _pool_code() -> bytes:
 def pool_source(target: Target) -> str:
     pause = "llvm.x86.sse2.pause()" if target.is_x86 else "llvm.aarch64.isb(i32 15)"
     return f"""{Path(__file__).with_suffix(".ll").read_text()}
+{crashes.source(target)}
 @members = internal global [{MAX_THREADS} x %Member] zeroinitializer, align 128
 @monotonic_clock = internal constant i32 {time.CLOCK_MONOTONIC}
 
@@ -74,6 +75,13 @@ define internal void @relax() nounwind {{
 def the_pool(index: int = 0) -> Pool:
     """The pool that every instance of one device shares. Each has workers of its own."""
     return _start(index, world().share_of_cores)  # Other ranks are awaited outside the lock.
+
+
+@jit.exclusive
+@cache
+def crash_labels() -> crashes.Labels:
+    """The one table of kernels' names. The first call installs the handler that reads it."""
+    return crashes.watch(_library(0))
 
 
 @cache

@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import struct
 import threading
+import traceback
 from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -18,12 +19,15 @@ from uop.dtypes import DType, Scalar
 from uop.runtime.device import Event, HostFunction, Invocation, Memory, Queue
 from uop.settings import Options
 from uop_llvm.allocator import Allocator
+from uop_llvm.crashes import Label
 from uop_llvm.jit import Library
 from uop_llvm.memory import HostMemory
-from uop_llvm.pool import MAX_THREADS, Pool, the_pool
+from uop_llvm.pool import MAX_THREADS, Pool
 
 _FRAME_HEADER = 5
 _ROW_HEADER = 3
+_HAS_RUN = bytes(8)
+"""What a replay leaves in the first word of its frame, in place of the table's address."""
 _WORDS = {dtypes.float32: "f4x", dtypes.float64: "d"}
 _NO_SCRATCH = HostMemory(0, 0, None)
 _SCRATCH_KEPT = 64 << 20
@@ -35,12 +39,14 @@ class Program(NamedTuple):
     need: int
     """The address of the function that gives the kernel's bytes of scratch, or 0 for none."""
     library: Library
+    label: Label
 
 
 class Batch:
     """Launches as the table that `pool.ll` replays. It is never written, so threads share it."""
 
-    def __init__(self, invocations: Sequence[Invocation]) -> None:
+    def __init__(self, invocations: Sequence[Invocation], pool: Pool) -> None:
+        self.pool = pool
         self.programs = [invocation.program for invocation in invocations]
         self.needs_scratch = any(program.need for program in self.programs)
         self.buffers = sorted({slot for call in invocations for slot in call.buffers})
@@ -70,17 +76,9 @@ _DONE = _Done()
 
 
 class CpuQueue(Queue):
-    def __init__(self, allocator: Allocator, index: int = 0) -> None:
-        self._allocator, self._index = allocator, index
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator = allocator
         self._scratch = _Scratch()
-        self._found: Pool | None = None
-
-    @property
-    def _pool(self) -> Pool:
-        """Memory can be filled while the pool is still being compiled."""
-        if self._found is None:
-            self._found = the_pool(self._index)
-        return self._found
 
     def write(self, target: Memory, source: NDArray[np.uint8]) -> None:
         _move(target, HostMemory(source.ctypes.data, source.nbytes, source), source.nbytes)
@@ -104,12 +102,23 @@ class CpuQueue(Queue):
             values.append(buffers[slot].address)
         if batch.scalars:
             values += map(scalars.__getitem__, batch.scalars)
-        pool = self._found or self._pool
+        pool = batch.pool
         threads = options.threads or pool.cores
         if batch.needs_scratch or times is not None or threads > MAX_THREADS:
             self._replay(batch, batch.pack, values, options, times)
         else:
-            pool.replay(batch.pack(batch.table_address, threads, 0, 0, 0, *values))
+            pool.replay(frame := batch.pack(batch.table_address, threads, 0, 0, 0, *values))  # noqa: F841
+
+    def was_submitted(self, error: BaseException) -> bool | None:
+        """Python raises before or after a replay, and one that has run has marked its `frame`.
+
+        That is read from the traceback, so that a call which does not raise pays nothing.
+        """
+        frames = traceback.walk_tb(error.__traceback__)
+        calls = [call for call, _ in frames if call.f_code in _REPLAYING]
+        if not calls:
+            return super().was_submitted(error)
+        return any(call.f_locals.get("frame", b"").startswith(_HAS_RUN) for call in calls)
 
     def _replay(
         self,
@@ -119,13 +128,13 @@ class CpuQueue(Queue):
         options: Options,
         times: list[float] | None,
     ) -> None:
-        pool = self._found or self._pool
+        pool = batch.pool
         threads = min(options.threads or pool.cores, MAX_THREADS)
         stamps = None if times is None else array("q", bytes(8 * (len(batch.programs) + 1)))
         stamps_address = 0 if stamps is None else stamps.buffer_info()[0]
         scratch = self._scratch.memory
         while need := pool.replay(
-            pack(
+            frame := pack(  # noqa: F841 - for `was_submitted`
                 batch.table_address,
                 threads,
                 scratch.address,
@@ -140,15 +149,12 @@ class CpuQueue(Queue):
         if times is not None and stamps is not None:
             times.extend((end - start) / 1e9 for start, end in itertools.pairwise(stamps))
 
-    def host_function(
-        self, program: Program, buffers: int, scalars: Sequence[DType]
-    ) -> HostFunction:
+    def host_function(self, batch: Batch, scalars: Sequence[DType]) -> HostFunction:
         """Addresses and numbers go straight into the frame, so a call makes no other object."""
-        batch = Batch([Invocation(program, tuple(range(buffers)), tuple(range(len(scalars))))])
         words = "".join(_WORDS.get(x, "Q" if x.is_unsigned else "q") for x in scalars)
-        pack = struct.Struct(f"={_FRAME_HEADER + buffers}Q{words}").pack
-        table, replay, cores = batch.table_address, self._pool.replay, self._pool.cores
-        is_simple = not program.need  # It needs no scratch, so the pool cannot refuse it.
+        pack = struct.Struct(f"={_FRAME_HEADER + len(batch.buffers)}Q{words}").pack
+        table, replay, cores = batch.table_address, batch.pool.replay, batch.pool.cores
+        is_simple = not batch.needs_scratch  # Then the pool cannot refuse it.
 
         def call(
             addresses: Sequence[int],
@@ -166,6 +172,9 @@ class CpuQueue(Queue):
 
     def record(self) -> Event:
         return _DONE
+
+
+_REPLAYING = (CpuQueue.submit.__code__, CpuQueue._replay.__code__)
 
 
 def _move(target: Memory, source: Memory, nbytes: int) -> None:

@@ -99,14 +99,15 @@ class Executable:
                 new = map(Storage.of_buffer, made, repeat.devices)
                 return [next(new) if target is None else target for target in targets]
         job, versions = self._prepare(arguments, scalars, targets, options)
-        if job is not None:
-            versions.update(zip(self._computed, job.run(options), strict=True))
-        written = [(targets[number], versions[number]) for number in self._passed]
-        for target, version in written:
-            if target is not None:
-                target.version = version
-        if shared := [target for target, _ in written if target is not None and target.is_shared]:
-            realize(shared)
+        passed = [(targets[number], versions[number]) for number in self._passed]
+        try:
+            if job is not None:
+                versions.update(zip(self._computed, job.run(options), strict=True))
+            _assign(passed)
+        except BaseException:  # All of the targets get their results, or none does.
+            if job is None or job.is_done:
+                _assign(passed)
+            raise
         return [
             Storage(versions[number], self._devices[number]) if target is None else target
             for number, target in enumerate(targets)
@@ -189,6 +190,14 @@ class Executable:
             if buffer.dtype is not dtype or buffer.shape[0] != size or buffer.arg.device != device:
                 _require_match(buffer, _Parameter(dtype, sizes.get(size, size), device))
         return buffers
+
+
+def _assign(versions: Sequence[tuple[Storage | None, UOp]]) -> None:
+    for target, version in versions:
+        if target is not None:
+            target.version = version
+    if shared := [target for target, _ in versions if target is not None and target.is_shared]:
+        realize(shared)
 
 
 def _are_the_targets(

@@ -21,7 +21,7 @@ from uop.runtime.lookup.programs import Found
 from uop.runtime.running.buffers import LOST, OWNERSHIP, BufferMaker, Contents, Filling
 from uop.runtime.running.faults import Failure
 from uop.runtime.running.jobs import mark_failures
-from uop.runtime.running.plan import Allocate, Frame, Run, execute
+from uop.runtime.running.plan import Allocate, Frame, Run, execute, resume
 from uop.runtime.running.scalars import canonical_values
 from uop.runtime.storage import Storage
 from uop.settings import Options
@@ -159,12 +159,12 @@ class Repeat:
             if versions is None:
                 return None
         else:
-            versions = self._fill(frame, ())
+            versions = self._fill(frame, arguments, ())
         usage.calls += 1
         if is_shared:  # Another library may write that memory as soon as control returns to it.
             for device in {storage.device for storage in arguments if storage.is_shared}:
                 get_device(device).queue.record().wait()
-        return self._hand_over(versions, arguments) if self._rebound else versions
+        return versions
 
     def _hand_over(self, versions: Sequence[UOp], arguments: Sequence[Storage]) -> list[UOp]:
         results = []
@@ -180,33 +180,52 @@ class Repeat:
     ) -> list[UOp] | None:
         updated = [buffers[place].payload for place in self._updated]
         filling = Filling()
-        try:
-            with OWNERSHIP.held:
+        with filling.running:
+            try:
+                with OWNERSHIP.held:
+                    for contents in updated:
+                        if contents.filling or contents.failure or not contents.exclusive:
+                            return None
+                        contents.filling = filling  # From here on, a thread that finds it waits.
+                for place in self._updated:
+                    node = arguments[place]._version
+                    if node.op is _RESHAPE:
+                        if getrefcount(node) > _LONE:
+                            return None
+                        node = node.src[0]
+                    if node is not buffers[place] or getrefcount(node) > _LONE + 1:  # `buffers`.
+                        return None
+                return self._fill(frame, arguments, updated)
+            except BaseException as error:
+                if frame.last_write:
+                    self._finish(frame, arguments, updated, error)
+                raise
+            finally:
                 for contents in updated:
-                    if contents.filling or contents.failure or not contents.exclusive:
-                        return None
-                    contents.filling = filling  # From here on, a thread that finds it waits.
-            for place in self._updated:
-                node = arguments[place]._version
-                if node.op is _RESHAPE:
-                    if getrefcount(node) > _LONE:
-                        return None
-                    node = node.src[0]
-                if node is not buffers[place] or getrefcount(node) > _LONE + 1:  # And `buffers`.
-                    return None
-            return self._fill(frame, updated)
-        except BaseException:
-            for contents in updated if frame.has_written else ():
-                contents.failure = Failure(LOST)
-            raise
-        finally:
-            for contents in updated:
-                if contents.filling is filling:
-                    contents.filling = None
-            filling.finish()
+                    if contents.filling is filling:
+                        contents.filling = None
 
-    def _fill(self, frame: Frame, updated: Sequence[Contents]) -> list[UOp]:
-        """Run the plan, and give the version of each result that has new memory."""
+    def _finish(
+        self,
+        frame: Frame,
+        arguments: Sequence[Storage],
+        updated: Sequence[Contents],
+        error: BaseException,
+    ) -> None:
+        """The arguments end up with all of a run that was cut short, or are marked as lost."""
+        for contents in updated:
+            contents.failure = Failure(LOST)
+        if resume(self._program.plan.steps, frame, error):
+            versions = [maker.make(Contents(frame.memories[slot])) for slot, maker in self._makers]
+            for contents in updated:
+                contents.failure = None
+            self._mark_failures(frame, versions, updated)
+            self._hand_over(versions, arguments)
+
+    def _fill(
+        self, frame: Frame, arguments: Sequence[Storage], updated: Sequence[Contents]
+    ) -> list[UOp]:
+        """Run the plan, and give the version of each result that no argument takes."""
         program, launch = self._program, self._launch
         if launch and (spare := self._free_spare()):
             frame.memories += spare[1]
@@ -221,7 +240,13 @@ class Repeat:
             self._mark_failures(frame, versions, updated)
         if launch:
             self._spares.append(spare)
-        return versions
+        if not self._rebound:
+            return versions
+        try:
+            return self._hand_over(versions, arguments)
+        except BaseException:  # All of the arguments get their results, or none does.
+            self._hand_over(versions, arguments)
+            raise
 
     def _free_spare(self) -> _Spare | None:
         """Take the oldest, which is dropped unless every result of it has been."""

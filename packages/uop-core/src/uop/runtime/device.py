@@ -183,6 +183,13 @@ class Queue(ABC):
         launch's seconds are appended to it. A `MemoryError` is raised before anything is written.
         """
 
+    def was_submitted(self, error: BaseException) -> bool | None:
+        """After `submit` has raised: `True` if all of the batch was, `False` if none of it was.
+
+        `None` if it cannot tell. What the batch was writing in place is then lost.
+        """
+        return False if isinstance(error, MemoryError) else None
+
     @abstractmethod
     def record(self) -> Event: ...
 

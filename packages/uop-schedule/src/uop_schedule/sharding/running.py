@@ -24,7 +24,7 @@ from uop.runtime.meshes.mesh import Mesh, Shards, Split
 from uop.runtime.meshes.workers import run_together
 from uop.runtime.profile import ACTIVE, record_transfer
 from uop.runtime.running.buffers import duplicate
-from uop.runtime.running.plan import Frame
+from uop.runtime.running.plan import TORN, Frame
 from uop.settings import Options
 from uop_schedule.sharding.compiling import MeshPlan, Problem, compile_for
 from uop_schedule.sharding.partition import Feed
@@ -53,7 +53,8 @@ class Runner:
         frames = self._frames(plan, frame)
         if plan.links:
             transport.agree(plan.summary)
-        frame.has_written = frame.has_written or bool(self._problem.writable)
+        if self._problem.writable:
+            frame.last_write = TORN
         try:
             self._follow_chain(plan, frames)
         except BaseException as error:

@@ -41,6 +41,7 @@ class OnMesh(Step):
                 old.parts, old.split = shards.parts, shards.split
             else:
                 frame.memories[slot] = shards
+        frame.last_write = self
 
 
 def step_for(name: str, graph: UOp, inputs: int, first_free_slot: int) -> OnMesh:

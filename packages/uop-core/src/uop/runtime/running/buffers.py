@@ -28,20 +28,22 @@ _BUFFER, _RESHAPE = Ops.BUFFER, Ops.RESHAPE
 
 
 class Filling:
-    """A run in progress, whose results other threads can already see."""
+    """A run whose results other threads can already see. It lasts while `running` is held.
+
+    A `with` on the bare lock lets go wherever an interrupt comes, which a method could not promise.
+    """
+
+    __slots__ = ("_process", "running")
 
     def __init__(self) -> None:
         self._process = os.getpid()
-        self._running = threading.Lock()
-        self._running.acquire()
-
-    def finish(self) -> None:
-        self._running.release()
+        self.running = threading.Lock()
 
     def wait(self) -> None:
-        if self._process != os.getpid():  # A forked child has no thread that would finish it.
+        # A forked child has no thread that would finish it.
+        if self._process != os.getpid() and self.running.locked():
             raise Failure(LOST).report()
-        with self._running:
+        with self.running:
             pass
 
 
@@ -62,6 +64,8 @@ class Contents:
         # A `Repeat` may claim it again meanwhile, and lets go once it finds that the node is held.
         while (filling := self.filling) is not None:
             filling.wait()
+            if self.filling is filling:  # An interrupt kept the run from clearing it.
+                self.filling = None
         if self.memory is None:
             raise Failure(LOST).report()
         return self.memory

@@ -3,6 +3,8 @@
 An input is overwritten only if its `BUFFER` node dies once the storages have their new versions and
 the graph is dropped, for then nothing can read it again. Otherwise the plan runs on a copy. So a
 reference to a node that is left in a local variable here costs a copy, but never a wrong answer.
+
+A run that is cut short is undone if it has overwritten nothing, and else finished if it can be.
 """
 
 from __future__ import annotations
@@ -24,7 +26,7 @@ from uop.runtime.device import Memory
 from uop.runtime.lookup.programs import Program
 from uop.runtime.running.buffers import LOST, OWNERSHIP, Contents, Filling, duplicate, new_buffer
 from uop.runtime.running.faults import Failure
-from uop.runtime.running.plan import Frame, execute, read_scalar
+from uop.runtime.running.plan import Frame, execute, read_scalar, resume
 from uop.settings import Options
 
 if TYPE_CHECKING:
@@ -60,7 +62,9 @@ class Job:
     former_versions: Callable[[list[UOp]], Sequence[UOp | None]]
     """Builds, from the inputs, what the storages held before. It must not keep the inputs alive."""
     _contents: list[Contents] = field(default_factory=list)
-    _is_destructive: bool = False
+    is_done: bool = False
+    """Every storage has its result, even if the run then raised."""
+    _has_copied_back: bool = False
 
     def run(self, options: Options) -> list[UOp]:
         """Returns each result's version, which its storage has by then."""
@@ -74,8 +78,16 @@ class Job:
         if plan.overwritten or any(contents.shared for contents in self._contents):
             self._run_in_place(frame, sources, versions)
         else:
-            self._fill(frame, sources)
-            self._publish(versions)
+            execute(plan.steps, frame)
+            self._collect(frame, sources)
+            try:
+                self._publish(versions)
+            except BaseException:  # All of the storages get their results, or none does.
+                self._publish(versions)
+                raise
+            finally:
+                self.is_done = True
+        self.expected.clear()
         return versions
 
     def _new_versions(self) -> list[UOp]:
@@ -105,36 +117,43 @@ class Job:
                 result.storage.exchange(self.expected[number], version)
             elif result.storage is not None:
                 result.storage.version = version
-        self.expected.clear()
 
     def _run_in_place(self, frame: Frame, sources: list[Contents], versions: list[UOp]) -> None:
         overwritten = self.program.plan.overwritten
         remains = {slot: _fields(self.inputs[slot]) for slot in overwritten}
-        filling = Filling()
-        try:
-            for contents in self._contents:
-                contents.filling = filling
-            with OWNERSHIP.held:
-                self._publish(versions)
-                kept = [slot for slot in overwritten if not self._take(slot, sources)]
-            self._is_destructive = len(kept) < len(overwritten)
-            for slot in kept:
-                device = get_device(self.inputs[slot].arg.device)
-                frame.memories[slot] = duplicate(frame.memories[slot], device)
-            self._fill(frame, sources)
-        except BaseException:
-            for contents in self._contents:
-                contents.failure = Failure(LOST)
-            if not (self._is_destructive and frame.has_written):
-                for slot, fields in remains.items():
-                    self.inputs[slot] = UOp(Ops.BUFFER, *fields)
-                    self.inputs[slot].payload = sources[slot]
-                self._take_back(versions)
-            raise
-        finally:
-            for contents in self._contents:
-                contents.filling = None
-            filling.finish()
+        filling, is_destructive = Filling(), False
+        with filling.running:
+            try:
+                for contents in self._contents:
+                    contents.filling = filling
+                with OWNERSHIP.held:
+                    self._publish(versions)
+                    self.expected.clear()
+                    kept = [slot for slot in overwritten if not self._take(slot, sources)]
+                is_destructive = len(kept) < len(overwritten)
+                for slot in kept:
+                    device = get_device(self.inputs[slot].arg.device)
+                    frame.memories[slot] = duplicate(frame.memories[slot], device)
+                execute(self.program.plan.steps, frame)
+                self._collect(frame, sources)
+                self.is_done = True
+            except BaseException as error:
+                for contents in self._contents:
+                    contents.failure = Failure(LOST)
+                if not (self._has_copied_back or (is_destructive and frame.last_write)):
+                    for slot, fields in remains.items():
+                        self.inputs[slot] = UOp(Ops.BUFFER, *fields)
+                        self.inputs[slot].payload = sources[slot]
+                    self._take_back(versions)
+                elif resume(self.program.plan.steps, frame, error):
+                    for contents in self._contents:
+                        contents.failure = None
+                    self._collect(frame, sources)
+                    self.is_done = True
+                raise
+            finally:
+                for contents in self._contents:
+                    contents.filling = None
 
     def _take(self, slot: int, sources: list[Contents]) -> bool:
         """Whether the plan may write this input's own memory."""
@@ -165,9 +184,9 @@ class Job:
             if result.storage is not None and former is not None:
                 result.storage.exchange(version, former)
 
-    def _fill(self, frame: Frame, sources: list[Contents]) -> None:
+    def _collect(self, frame: Frame, sources: list[Contents]) -> None:
+        """Give the results their memory and their faults. Doing so twice does no harm."""
         program = self.program
-        execute(program.plan.steps, frame)
         mark_failures(program, frame, sources, self._contents, self.origins)
         for contents, slot, device in zip(
             self._contents, program.slots, program.devices, strict=True
@@ -176,7 +195,7 @@ class Job:
             if not contents.shared or contents.memory is None:
                 contents.memory = memory
             elif memory is not contents.memory and memory.nbytes:
-                self._is_destructive = frame.has_written = True
+                self._has_copied_back = True
                 get_device(device).queue.copy(contents.memory, memory)
         # Another library may touch shared memory as soon as control returns to it.
         shared = {self.inputs[slot].arg.device for slot, c in enumerate(sources) if c.shared}

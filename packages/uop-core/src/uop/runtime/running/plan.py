@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from time import perf_counter
@@ -20,6 +20,7 @@ from uop.dtypes import DType, Scalar
 from uop.ir.evaluate import compile_scalars
 from uop.ir.node import UOp
 from uop.runtime.device import ALIGNMENT, Binary, Device, Invocation, Memory
+from uop.runtime.interrupts import keep_interrupts
 from uop.runtime.locks import after_fork
 from uop.runtime.profile import ACTIVE, Record, record_transfer
 from uop.runtime.running.scalars import encoder, within_bounds
@@ -28,6 +29,7 @@ from uop.settings import Options
 DEVICES_IN_USE: dict[str, Device] = {}
 """Those that may have work pending. A forked child has given work to none."""
 after_fork(DEVICES_IN_USE.clear)
+keep_interrupts()
 
 
 @dataclass(slots=True)
@@ -36,14 +38,22 @@ class Frame:
     """The `Memory` in each slot, or `None` before it is allocated."""
     variables: dict[str, Scalar]
     options: Options
-    has_written: bool = False
-    """Something that can write an input may have run."""
+    last_write: Step | None = None
+    """The latest step that ran and can write an input, or `TORN`."""
 
 
 class Step(ABC):
     @abstractmethod
-    def perform(self, frame: Frame) -> Iterable[Step] | None:
-        """Do the step, and return any steps that must run before the next one."""
+    def perform(self, frame: Frame) -> None: ...
+
+
+class _Torn(Step):
+    def perform(self, frame: Frame) -> None:
+        raise NotImplementedError
+
+
+TORN = _Torn()
+"""Stands for a step that may have done only some of its writes."""
 
 
 class Plan(NamedTuple):
@@ -56,14 +66,23 @@ class Plan(NamedTuple):
 
 
 def execute(steps: Iterable[Step], frame: Frame) -> None:
-    stack = [iter(steps)]
-    while stack:
-        for step in stack[-1]:
-            if (inner := step.perform(frame)) is not None:
-                stack.append(iter(inner))
-                break
-        else:
-            stack.pop()
+    for step in steps:
+        step.perform(frame)
+
+
+def resume(steps: Sequence[Step], frame: Frame, error: BaseException) -> bool:
+    """Finish a run that `error` cut short, if that can be done, so that no write is left halfway.
+
+    A step that failed would fail again, and other processes may be a step ahead of a mesh.
+    """
+    if frame.last_write is TORN:
+        return False
+    rest = steps[steps.index(frame.last_write) + 1 :] if frame.last_write else steps
+    is_interrupt = not isinstance(error, Exception)
+    if not all(is_interrupt and isinstance(step, Run | Copy | Read) for step in rest):
+        return False
+    execute(rest, frame)
+    return True
 
 
 class Allocate(Step):
@@ -124,13 +143,15 @@ class Run(Step):
             bits = [encode(value) for encode, value in zip(self._encoders, values, strict=True)]
         times: list[float] | None = [] if frame.options.debug or ACTIVE.get() else None
         DEVICES_IN_USE[self.device.name] = self.device
-        had_written, frame.has_written = frame.has_written, True
         start = 0.0 if times is None else perf_counter()
+        earlier, frame.last_write = frame.last_write, TORN
         try:
             self.device.queue.submit(self._batch, frame.memories, bits, frame.options, times)
-        except MemoryError:
-            frame.has_written = had_written
+        except BaseException as error:
+            if (has_run := self.device.queue.was_submitted(error)) is not None:
+                frame.last_write = self if has_run else earlier
             raise
+        frame.last_write = self
         if times is not None:
             self._record(frame, times, start)
 
@@ -204,7 +225,7 @@ def read_scalar(device: Device, memory: Memory, dtype: DType) -> Scalar:
 
 @dataclass(frozen=True)
 class Read(Step):
-    """Sets a variable to the one element of a slot. Later sizes and conditions may use it."""
+    """Sets a variable to the one element of a slot. Later sizes may use it."""
 
     device: Device
     slot: int
@@ -213,43 +234,3 @@ class Read(Step):
     def perform(self, frame: Frame) -> None:
         value = read_scalar(self.device, frame.memories[self.slot], self.variable.dtype)
         frame.variables[self.variable.arg.name] = within_bounds(self.variable, value)
-
-
-class Branch(Step):
-    def __init__(
-        self, condition: UOp, then: Sequence[Step], otherwise: Sequence[Step] = ()
-    ) -> None:
-        self._condition = compile_scalars([condition])
-        self._then, self._otherwise = then, otherwise
-
-    def perform(self, frame: Frame) -> Sequence[Step]:
-        return self._then if self._condition(frame.variables)[0] else self._otherwise
-
-
-class Loop(Step):
-    """Repeats its body while a condition holds. The variable `counter` counts the trips from 0."""
-
-    def __init__(self, counter: UOp, condition: UOp, body: Sequence[Step]) -> None:
-        self._counter, self._body = counter, body
-        self._condition = compile_scalars([condition])
-
-    def perform(self, frame: Frame) -> Iterator[Step]:
-        trips = frame.variables[self._counter.arg.name] = 0
-        while self._condition(frame.variables)[0]:
-            yield from self._body
-            trips += 1
-            frame.variables[self._counter.arg.name] = within_bounds(self._counter, trips)
-
-
-@dataclass(frozen=True)
-class HostCall(Step):
-    """Calls Python with the memory in some slots once it is ready."""
-
-    device: Device
-    function: Callable[..., object]
-    slots: tuple[int, ...]
-
-    def perform(self, frame: Frame) -> None:
-        self.device.queue.record().wait()
-        frame.has_written = True
-        self.function(*[frame.memories[slot] for slot in self.slots])
