@@ -44,7 +44,7 @@ def prefetch(graph: UOp, context: PassContext) -> UOp:
         if later is None:
             return None
         value = node.replace(src=src) if node.op is Ops.LOAD else src[2]
-        for offset in range(0(node), LINE // node.src[0].dtype.itemsize):
+        for offset in range(0, elements_of(node), LINE // node.src[0].dtype.itemsize):
             value = loops.prefetch(value, large[node], later + offset if offset else later)
         return value if node.op is Ops.LOAD else node.replace(src=(*src[:2], value, src[3]))
 

@@ -40,7 +40,7 @@ def stream_stores(graph: UOp, context: PassContext) -> UOp:
 
 def _fills_lines(store: UOp, motion: Motion) -> bool:
     """Whether it is aligned, and writes a whole line at once or in neighbouring trips."""
-    position, lanes = store.src[1](store)
+    position, lanes = store.src[1], elements_of(store)
     nbytes = lanes * store.dtype.itemsize
     if position.dtype.lanes > 1 or store.src[3] is not loops.TRUE or nbytes < LINE // 2:
         return False
