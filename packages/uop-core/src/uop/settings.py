@@ -10,8 +10,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property, lru_cache
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from uop.errors import OptionError
@@ -77,7 +77,7 @@ class Options:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The hash of a string differs between processes, so the cached one must not travel.
-        return Options, self._values()
+        return partial(Options, **asdict(self)), ()
 
 
 class Changes(TypedDict, total=False):
