@@ -225,6 +225,7 @@ def asinh(x: UOp) -> UOp:
 
 def acosh(x: UOp) -> UOp:
     rest = x - 1.0
+    # One root of the product would be cheaper, but its slope at 1 would be NaN.
     return _log_near_double(x, rest + sqrt(rest) * sqrt(x + 1.0))
 
 
