@@ -23,7 +23,7 @@ from uop_kernel.library.printing import LOG_WORDS
 from uop_kernel.source import RefusalError
 from uop_kernel.specialisation import NARROW, WIDE, ArrayKind, Kind, Measure, ScalarKind
 from uop_kernel.translate import arrays
-from uop_kernel.translate.builder import LOG, MAX_UNROLLED, STATUS, Builder
+from uop_kernel.translate.builder import LOG, MAX_STATEMENTS, MAX_UNROLLED, STATUS, Builder
 from uop_kernel.translate.facts import Facts, RestartError, Topic
 from uop_kernel.translate.finishing import finish
 from uop_kernel.translate.functions import Call
@@ -39,6 +39,7 @@ from uop_kernel.translate.values import (
 )
 
 _MODES = {"default": None, "strict": Math.STRICT, "fast": Math.FAST}
+MAX_PARAMETERS = 256
 _MAX_PASSES = 200
 
 
@@ -96,6 +97,12 @@ def translate(
     definition: Definition, kinds: Sequence[Kind], sizes: Mapping[Measure, int], math: str
 ) -> Program:
     """`sizes` has those of the present arguments, in case the kernel needs some as constants."""
+    if len(kinds) > MAX_PARAMETERS:
+        raise definition.source.error(
+            definition.source.definition,
+            f"a kernel has at most {MAX_PARAMETERS} parameters, and this one has {len(kinds)}",
+            "Stack some of them into one array.",
+        )
     facts = Facts()
     for _ in range(_MAX_PASSES):
         facts.has_changed = False
@@ -103,7 +110,8 @@ def translate(
         try:
             result = attempt.run()
         except (RestartError, CompileError):
-            if not facts.has_changed:  # Otherwise the error may come of what was not yet known.
+            # Otherwise the error may come of what was not yet known.
+            if not facts.has_changed or attempt.is_too_long:
                 raise
         except RecursionError:
             break
@@ -136,6 +144,10 @@ class _Pass:
         self._pinned: dict[Measure, int] = {}
         self._owners: dict[int, Place] = {}
         self._views: dict[View, int] = {}
+
+    @property
+    def is_too_long(self) -> bool:
+        return self._builder.statements > MAX_STATEMENTS
 
     def run(self) -> Result:
         builder, definition = self._builder, self._definition

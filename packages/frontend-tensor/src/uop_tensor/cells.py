@@ -23,7 +23,7 @@ from uop.runtime.storage import Storage
 from uop_tensor.gradients import history
 from uop_tensor.gradients.stand_ins import borrowed_state, stand_in_state
 from uop_tensor.graphs.updates import HAS_MEMORY
-from uop_tensor.tracing.trace import ACTIVE, Trace
+from uop_tensor.tracing.trace import ACTIVE, MAX_OPERATIONS, Trace
 
 MAX_DEPTH = 1000
 """A chain of this many lazy operations is realized by itself."""
@@ -161,6 +161,8 @@ class TracedCell:
         raise _needs_data(action)
 
     def write(self, version: UOp, sources: Sequence[Cell]) -> None:
+        if next(self.trace.operations) > MAX_OPERATIONS:
+            raise self.trace.too_long()
         self.version, self.gradient = history.written(self, version)
 
     def materialize(self) -> None:
@@ -265,6 +267,8 @@ def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
         version, gradient = history.split(version, device)
     trace = ACTIVE.get()
     if trace is not None:
+        if next(trace.operations) > MAX_OPERATIONS:
+            raise trace.too_long()
         traced = TracedCell(version, device, trace)
         traced.gradient = gradient
         return traced

@@ -181,7 +181,7 @@ def diff(
 
     result = concat([edge(part) for part in (prepend, x, append) if part is not None], line)
     whole = (slice(None),) * line
-    for _ in range(n):
+    for _ in range(n if n == 1 or n < result.shape[line] else result.shape[line]):
         later, earlier = result[(*whole, slice(1, None))], result[(*whole, slice(-1))]
         result = later != earlier if result.dtype.is_bool else later - earlier
     return result

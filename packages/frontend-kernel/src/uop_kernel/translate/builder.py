@@ -20,6 +20,8 @@ from uop_kernel.translate.values import Contents, Place, Unusable, Value
 
 MAX_UNROLLED = 64
 """The most elements that an array may have to be used as one value, and trips to be unrolled."""
+MAX_STATEMENTS = 20_000
+"""After inlining and unrolling, which can make a short kernel stand for one of any size."""
 STATUS, LOG = "status", "log"
 AMBIGUOUS = Unusable(
     "this array may or may not be one that has been written since, depending on the path taken",
@@ -76,9 +78,22 @@ class Builder:
         """Nodes that a fact would turn into constants: small sizes, and indices of short loops."""
         self.work = 0
         """The statements translated so far, which bounds unrolling."""
+        self.statements = 0
+        """The same, with no charge for loops, and with the items of comprehensions."""
         self._made: Counter[Hashable] = Counter()
         self._copies: list[Place] = []
         self._assertions: dict[UOp, int] = {}
+
+    def count(self, statements: int = 1) -> None:
+        """Note statements, or the items of a comprehension, that are about to be translated."""
+        self.statements += statements
+        if self.statements > MAX_STATEMENTS:
+            raise self.source.error(
+                self.syntax,
+                f"this kernel has over {MAX_STATEMENTS:,} statements and items, once its calls "
+                "are inlined and its loops over tuples are unrolled",
+                "Loop over a range or an array, or split it into smaller kernels.",
+            )
 
     def new_key(self) -> Hashable:
         """Names something that the current expression makes, alike in every pass."""

@@ -22,7 +22,9 @@ class Topic(Enum):
     WINDOW = auto()
     """A slice that is used as a small array, and so must have the full length of its bounds."""
     UNROLL = auto()
-    """Whether a loop of a constant length is unrolled, where the first guess was wrong."""
+    """A loop of a constant length that must be unrolled."""
+    TOO_LONG = auto()
+    """A loop that would be too much code if it were unrolled by choice."""
     IN_MEMORY = auto()
     """A small array that the iterations of a parallel loop share."""
     RETURNED = auto()

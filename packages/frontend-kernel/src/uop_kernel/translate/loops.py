@@ -84,8 +84,13 @@ class Loops(Statements):
         assert isinstance(items.count, int)
         names = {x.id for x in ast.walk(node.iter) if isinstance(x, ast.Name)}
         guess = items.count <= (MAX_UNROLLED if names & self.constants else SHORT)
-        is_forced = items.must_unroll or items.count <= 1
-        return is_forced or bool(self.builder.facts.get(Topic.UNROLL, site, guess))
+        facts = self.builder.facts
+        is_forced = items.must_unroll or items.count <= 1 or bool(facts.get(Topic.UNROLL, site))
+        return is_forced or (guess and not facts.get(Topic.TOO_LONG, self._copies_of(node, items)))
+
+    def _copies_of(self, node: ast.For, items: Items) -> Hashable:
+        """Names a loop alike in each unrolled iteration around it, so that one pass tries all."""
+        return tuple(x for x in self.builder.path if not isinstance(x, tuple)), node, items.count
 
     def _unrolled(self, node: ast.For, items: Items, site: Hashable) -> Defined:
         """Gives the variables that are set if the loop runs to its end."""
@@ -103,7 +108,7 @@ class Loops(Statements):
             builder.path = (*path, (node, index))
             self.only_if(running, partial(self._iteration, node, partial(bind, index)))
             if is_chosen and items.count > 1 and builder.work - work > UNROLL_BUDGET:
-                builder.facts.learn(Topic.UNROLL, site, False)
+                builder.facts.learn(Topic.TOO_LONG, self._copies_of(node, items))
                 raise RestartError
         builder.path = path
         return builder.state.defined

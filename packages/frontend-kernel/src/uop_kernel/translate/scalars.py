@@ -28,6 +28,7 @@ from uop_kernel.translate.values import (
 )
 from uop_kernel.translate.wrapping import apply_wrapping
 
+MAX_CONSTANT_BITS = 8192
 ON_BOOLEANS = {
     **dict.fromkeys((Ops.ADD, Ops.MAX, Ops.OR), Ops.OR),
     **dict.fromkeys((Ops.MUL, Ops.MIN, Ops.AND), Ops.AND),
@@ -197,14 +198,25 @@ def combine(op: Ops, x: UOp, y: UOp) -> UOp:
 
 
 def _fold(op: Ops, a: Any, b: Any) -> Any:
-    """What Python gives, unless it raises, leaves the real numbers, or would take long."""
-    if a != a or b != b or (op in (Ops.POW, Ops.SHL) and type(b) is int and b > 4096):
+    """What Python gives, unless it raises or leaves the real numbers."""
+    if a != a or b != b:
         return None
+    if type(a) is int and type(b) is int and a and _least_bits(op, a, b) > MAX_CONSTANT_BITS:
+        raise RefusalError(
+            f"this Python integer has over {MAX_CONSTANT_BITS:,} bits",
+            "Cast a number to a dtype, as in `np.uint64(x)`, for arithmetic that wraps.",
+        )
     try:
         result = _IN_PYTHON[op](a, b)
     except (ArithmeticError, ValueError):
         return None
     return result if is_constant(result) else None
+
+
+def _least_bits(op: Ops, a: int, b: int) -> int:
+    """Of the result of an op that can make an integer far longer than its operands."""
+    bits = a.bit_length() - 1
+    return {Ops.POW: bits * b, Ops.SHL: bits + b, Ops.MUL: bits + b.bit_length()}.get(op, 0)
 
 
 def _require_bits(kind: ScalarType) -> None:

@@ -65,4 +65,5 @@ def spell_out(builder: Builder, value: Value) -> Iterator[Value]:
     (count,) = builder.constants([items.count], problem, "Use a `for` loop.")
     if count > MAX_ITEMS:
         raise RefusalError(f"{problem}, but is {count}", "Use a `for` loop.")
+    builder.count(count)
     return map(items.item, range(count))

@@ -66,6 +66,7 @@ class Statements(Expressions):
                 self.only_if(ACTIVE, partial(self.block, body[position:]))
                 return
             self.builder.work += 1
+            self.builder.count()
             if not isinstance(statement, ast.If):
                 self.visit(statement)
             elif self.at(statement, self._branch, statement, body[position + 1 :]):

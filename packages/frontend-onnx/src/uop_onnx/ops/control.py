@@ -10,7 +10,7 @@ import numpy as np
 
 import uop
 from uop import Tensor
-from uop.errors import ShapeError
+from uop.errors import ModelError, ShapeError
 from uop_onnx.ports import Port
 from uop_onnx.registry import Call, operator
 from uop_onnx.values import Value, as_tensor, read, type_of, typed
@@ -18,6 +18,13 @@ from uop_tensor.tracing.trace import ACTIVE
 
 if TYPE_CHECKING:
     from uop_onnx.evaluation import Body
+
+MAX_TRIPS = 50_000
+
+
+def _require_few_trips(trips: int) -> None:
+    if trips > MAX_TRIPS:
+        raise ModelError(f"it makes over {MAX_TRIPS:,} trips, and a trace holds them all")
 
 
 @operator("If", raw=True)
@@ -36,6 +43,7 @@ def loop(
         # Also with no first condition: that is how exporters write `break`, and ONNX Runtime stops.
         if not read(running).item():
             break
+        _require_few_trips(trip + 1)
         running, *results = body(np.array(trip, np.int64), running, *state)
         if isinstance(running, Tensor) and ACTIVE.get() is None:
             # Together, or what the condition shares with the state is computed twice.
@@ -61,8 +69,9 @@ def scan(
     carried = len(inputs) - num_scan_inputs
     state, lines = inputs[:carried], []
     for n, value in enumerate(inputs[carried:]):
-        slices = uop.unstack(as_tensor(value, call.device), axis=_entry(scan_input_axes, n))
-        line = [typed(x, type_of(value)) for x in slices]
+        whole = uop.moveaxis(as_tensor(value, call.device), _entry(scan_input_axes, n), 0)
+        _require_few_trips(whole.shape[0])
+        line = [typed(x, type_of(value)) for x in uop.unstack(whole)]
         lines.append(line[::-1] if _entry(scan_input_directions, n) else line)
     if len(lengths := {len(line) for line in lines}) != 1:
         raise ShapeError(f"the scanned inputs need one length, not {sorted(lengths)}")

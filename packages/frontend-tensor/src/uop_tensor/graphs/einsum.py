@@ -21,6 +21,8 @@ from uop_tensor.graphs.promotion import common_dtype
 from uop_tensor.graphs.reductions import reduce
 from uop_tensor.shapes import along, common_size, number, shown, stretch
 
+MAX_OPERANDS = 64
+"""Choosing the order of products takes far more than linear time."""
 Labels = Sequence[Hashable]
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -36,6 +38,11 @@ def parse(subscripts: str, shapes: Sequence[Sequence[Dim]]) -> tuple[list[Labels
     texts = given.split(",")
     if len(texts) != len(shapes):
         raise ValueError(f"einsum {subscripts!r} names {len(texts)} operands, not {len(shapes)}")
+    if len(texts) > MAX_OPERANDS:
+        raise ValueError(
+            f"einsum takes at most {MAX_OPERANDS} operands, not {len(texts)}. Call it on some of "
+            "them first."
+        )
     inputs: list[Labels] = []
     for text, shape in zip(texts, shapes, strict=True):
         inputs.append(_labels(text, len(shape) - len(text.replace("...", "")), subscripts))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from uop.errors import TraceError
 from uop_tensor.gradients.history import RECORDING
 from uop_tensor.tracing.guards import Reads
 from uop_tensor.tracing.scalars import Scalars
@@ -13,6 +16,9 @@ from uop_tensor.tracing.scalars import Scalars
 if TYPE_CHECKING:
     from uop_tensor.cells import Cell, TracedCell
     from uop_tensor.tensor import Tensor
+
+MAX_OPERATIONS = 200_000
+"""A trace holds them all at once, and compiling takes some minutes for this many."""
 
 
 class Trace:
@@ -31,6 +37,7 @@ class Trace:
         """The cells that the function reached without an argument."""
         self.tensors: list[weakref.ref[Tensor]] = parent.tensors if parent else []
         """Every tensor that was made during the trace."""
+        self.operations: Iterator[int] = parent.operations if parent else itertools.count(1)
         self.is_recording = RECORDING.get()
         """Whether gradients were being recorded when it began."""
         self.has_differentiated = False
@@ -38,6 +45,12 @@ class Trace:
     @property
     def root(self) -> Trace:
         return self.parent.root if self.parent else self
+
+    def too_long(self) -> TraceError:
+        return TraceError(
+            f"{self.transform} has traced over {MAX_OPERATIONS:,} operations, since it holds every "
+            "trip of a Python loop. Trace one trip and loop outside, or loop in a kernel."
+        )
 
     def release(self) -> None:
         """Let go of the cells from outside. In a cycle, their memory would await a collection."""

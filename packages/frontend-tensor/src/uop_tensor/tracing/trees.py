@@ -54,7 +54,10 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
                 structure.append(None)
                 continue
             if len(path) > _MAX_BRANCHES_ON_A_PATH:
-                raise TraceError(f"jit cannot pass a {type(value).__name__} that contains itself")
+                raise TraceError(
+                    f"jit cannot pass a {type(value).__name__} that contains itself, or nests "
+                    f"deeper than {_MAX_BRANCHES_ON_A_PATH:,}"
+                )
             structure.append(parts[0])
             path.append(iter(parts[1]))
             break

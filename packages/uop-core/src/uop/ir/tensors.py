@@ -6,13 +6,15 @@ that changes nothing returns its source.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
+from uop.errors import ShapeError
 from uop.ir.args import BufferId, Callee, Fault, Math, Reduction, Window
 from uop.ir.node import Dim, UOp, as_node
-from uop.ir.ops import Ops
+from uop.ir.ops import Group, Ops
 from uop.settings import current_options
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "shrink",
 ]
 
+MAX_RANK = 64
 _RESHAPE = Ops.RESHAPE  # Read at every launch, and a global is faster than a member of an enum.
 
 
@@ -48,6 +51,15 @@ def product(dims: Iterable[Dim]) -> Dim:
     if symbolic is None or constant == 0:
         return constant
     return symbolic if constant == 1 else symbolic * constant
+
+
+def require_countable(nodes: Iterable[UOp]) -> None:
+    """Refuse a graph that has a tensor whose positions an index cannot hold."""
+    for node in nodes:
+        if node.op in Group.MOVEMENT:
+            count = math.prod(size for size in node.shape if isinstance(size, int) and size)
+            if count > dtypes.index.max:
+                raise ShapeError(f"a tensor of shape {node.shape} has over 2**63 elements")
 
 
 def identity_of(op: Ops, dtype: DType) -> Scalar:
@@ -79,6 +91,8 @@ def reshape(x: UOp, shape: Sequence[Dim]) -> UOp:
         x = x.src[0]
     if x.shape == tuple(shape):
         return x
+    if len(shape) > MAX_RANK:  # A graph gains axes here, but for the one of a window.
+        raise ShapeError(f"a tensor has at most {MAX_RANK} axes, and this one needs {len(shape)}")
     return UOp(Ops.RESHAPE, x.dtype, (x, *map(as_node, shape)))
 
 

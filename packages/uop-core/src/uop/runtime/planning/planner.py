@@ -71,6 +71,7 @@ class Planner:
         outputs = with_host_scalars(outputs, devices)
         wanted = [(unshaped(node), device) for node, device in zip(outputs, devices, strict=True)]
         phases = _phases(outputs)
+        tensors.require_countable(phases)
         copies = [node for node in phases if node.op is Ops.COPY]
         first_flag = len(wanted) - flags
         self._flags = set(wanted[first_flag:]) - {*wanted[:first_flag], *map(_source_of, copies)}
