@@ -97,11 +97,13 @@ def read_annotations(source: Source, enclosing: dict[str, Any]) -> dict[str, Ann
 
 def _read(annotation: Any, outer: dict[str, Any], inner: dict[str, Any]) -> Annotation:
     advice = "Use a dtype, `int`, `float`, `bool`, `uop.Array[...]` or `uop.Const[...]`."
-    while isinstance(annotation, str):
-        try:
-            annotation = eval(annotation, outer, inner)
-        except (NameError, AttributeError, SyntaxError, TypeError) as error:
-            raise RefusalError(f"cannot evaluate this annotation: {error}", advice) from None
+    try:
+        if isinstance(annotation, str):
+            return _read(eval(annotation, outer, inner), outer, inner)
+        if type(annotation).__name__ == "TypeAliasType":  # From Python 3.12's statement `type`.
+            return _read(annotation.__value__, outer, inner)
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise RefusalError(f"cannot evaluate this annotation: {error}", advice) from None
     origin = typing.get_origin(annotation) or annotation
     if annotation is None or annotation is Any:
         return None

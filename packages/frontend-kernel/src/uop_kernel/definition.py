@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from functools import cached_property
 from types import FunctionType
 
+from uop.signatures import signature_of
 from uop_kernel.annotations import Annotation, enclosing_names, read_annotations
 from uop_kernel.source import Source
 from uop_kernel.translate.builder import Settings
@@ -16,7 +16,7 @@ class Definition:
 
     def __init__(self, function: FunctionType, settings: Settings | None = None) -> None:
         self.source, self.settings = Source(function), settings
-        self.signature = inspect.signature(function, follow_wrapped=False)
+        self.signature = signature_of(function, follow_wrapped=False)
         self._enclosing = enclosing_names(function) if settings else {}
 
     @cached_property

@@ -7,7 +7,6 @@ traced when a gradient reaches the call. Both record histories, which gives the 
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import MethodType
@@ -15,6 +14,7 @@ from typing import Any
 
 from uop.errors import GradientError
 from uop.ir import UOp
+from uop.signatures import signature_of
 from uop_autodiff import marks
 from uop_tensor.gradients.given import Given, Pair, Template
 from uop_tensor.gradients.history import RECORDING, History, Purpose, Step
@@ -36,7 +36,7 @@ class custom_vjp:  # noqa: N801
         functools.update_wrapper(self, function, updated=())
         self._function, self._fixed = function, sorted(nondiff_argnums)
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         self._pair: Pair | None = None
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
 from uop.settings import current_options
+from uop.signatures import signature_of
 from uop_tensor.gradients.history import RECORDING
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
@@ -95,7 +96,7 @@ def _static_names(function: Callable[..., Any], static: Static) -> frozenset[int
     given = [static] if isinstance(static, int | str) else list(static)
     if not given:
         return frozenset()
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     kinds = {p.kind for p in parameters}
     names = set(given)
