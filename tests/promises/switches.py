@@ -18,6 +18,8 @@ from uop.ir import Stage
 from uop.plugins import hookspecs, registry
 from uop_conformance.plugin import pytest_load_initial_conftests
 
+_PARSING = "parse_args", "parse_intermixed_args"
+
 
 def _plugins():
     yield "hooks.version", f" {hookspecs.HOOKS_VERSION}"
@@ -53,7 +55,7 @@ def _stop(parser, *_):
 def _commands():
     for name, command in registry.commands().items():
         try:
-            with mock.patch.object(argparse.ArgumentParser, "parse_known_args", _stop):
+            with mock.patch.multiple(argparse.ArgumentParser, **dict.fromkeys(_PARSING, _stop)):
                 command([])
         except _ParsingError as stopped:
             actions = stopped.args[0]._actions

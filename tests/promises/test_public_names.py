@@ -1,6 +1,6 @@
 """The first promise: what `public.txt` lists stays as it is, and nothing joins it by accident."""
 
-import importlib
+import importlib.util
 import re
 
 import pytest
@@ -31,7 +31,9 @@ def test_all_that_is_public_is_listed():
 def test_a_package_exports_nothing_that_is_not_promised():
     promised = {name.rpartition(".")[2] for name in snapshot.kept()}
     for marker in CHECKOUT.glob("packages/*/src/*/py.typed"):
-        assert set(getattr(importlib.import_module(marker.parent.name), "__all__", ())) <= promised
+        if importlib.util.find_spec(marker.parent.name):  # `uop_torch` may not be installed.
+            package = importlib.import_module(marker.parent.name)
+            assert set(getattr(package, "__all__", ())) <= promised
 
 
 def without_vectorize(stage, options, get_passes=registry.get_passes):

@@ -141,6 +141,12 @@ def test_vectors_and_each_kind_of_loop_and_of_memory():
     assert out.tolist() == [*square_plus_one, *shuffled, *lane_and_product, 12, 6, 7, 8]
 
 
+def test_hints_about_caches_change_nothing():
+    out = np.zeros(1, np.float32)
+    run_kernel(stored("hints"), [floats(3), out])
+    assert out.tolist() == [3]
+
+
 def test_a_backends_own_text():
     (write,) = stored("custom").src
     assert (write.op, write.arg) == (Ops.CUSTOM_WRITE, "{0}[0] = {1};")
