@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -61,15 +62,16 @@ def _lint(session: nox.Session) -> None:
 @nox.session
 def check(session: nox.Session) -> None:
     """`lint` and `tests` in one environment, with `install` on the core that they leave idle."""
-    log = Path(session.create_tmp(), "install.log")
     command = sys.executable, "-m", "nox", "--session=install"
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as beside:
-        _install(session, "lint", "test")
-        _lint(session)
-    print(log.read_text(), flush=True)
+    with tempfile.TemporaryFile("w+") as log:
+        with subprocess.Popen(command, stdout=log, stderr=log) as beside:
+            _install(session, "lint", "test")
+            _lint(session)
+            session.run(*PYTEST, "--durations=20", env=ONE_THREAD)
+        log.seek(0)
+        print(log.read(), flush=True)
     if beside.returncode:
         session.error("the session `install` failed")
-    session.run(*PYTEST, env=ONE_THREAD)
 
 
 @nox.session(default=False)
