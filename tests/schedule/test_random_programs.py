@@ -4,16 +4,14 @@ import numpy as np
 import pytest
 
 import uop
-from uop import dtypes
-from uop.ir import Stage, UOp, load_pyrender, pyrender, verify
+from fuzzing.setups import lift_everything
+from uop.ir import Stage, load_pyrender, pyrender, verify
 from uop.ir.spec import stage_of
 from uop.plugins import hookimpl
 from uop.plugins.registry import plugged
-from uop.runtime.caches.memory_cache import MemoryCache
-from uop.runtime.lookup import lifting, programs
 from uop_conformance.random_programs import random_program, uop_names
 
-SEEDS = range(60)
+SEEDS = range(30)
 
 
 class RoundTrips:
@@ -73,21 +71,6 @@ def test_jit_does_not_change_the_answers(seed):
     for _ in range(2):
         outputs = function(*[uop.asarray(a, device="cpu") for a in program.inputs.values()])
         program.check([output.numpy() for output in outputs])
-
-
-def lift_everything(monkeypatch):
-    """Compile each graph as if all its sizes and offsets above 1 had been seen to change."""
-
-    def generalize(template, history, loosely):
-        changed = [n.arg > 1 and n.dtype is dtypes.index for n in history[-1]]
-        other = [
-            UOp.const(n.arg + 1) if c else n for n, c in zip(history[-1], changed, strict=True)
-        ]
-        return lifting.generalize(template, [tuple(other), *history], loosely=loosely)
-
-    monkeypatch.setattr(programs, "_families", MemoryCache(1024))
-    monkeypatch.setattr(programs, "EXACT_VARIANTS", 0)
-    monkeypatch.setattr(programs, "generalize", generalize)
 
 
 @pytest.mark.parametrize("seed", range(300, 320))

@@ -1,0 +1,1 @@
+"""The differential fuzzer, which docs/testing.md describes. It imports uop only after a plant."""
