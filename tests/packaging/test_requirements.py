@@ -16,6 +16,7 @@ def project_in(folder):
 
 ROOT = project_in(CHECKOUT)
 MEMBERS = {x["name"]: x for x in map(project_in, CHECKOUT.glob("packages/*/"))}
+STANDARD = sys.stdlib_module_names | {"annotationlib"}  # Which came with Python 3.14.
 DISTRIBUTIONS = {"cuda": "cuda_bindings", "google": "protobuf"}
 
 
@@ -41,7 +42,7 @@ def imported_by(folder):
     statement = r"(?m)^ *(?:import (\w+)[\w.]*(?: as \w+)?(?:$|  #)|from (\w+)[\w.]* import )"
     found = re.findall(statement, text)
     modules = {plain or qualified for plain, qualified in found}
-    return {name for name in modules - sys.stdlib_module_names if not name.startswith("uop")}
+    return {name for name in modules - STANDARD if not name.startswith("uop")}
 
 
 @pytest.mark.parametrize("folder", sorted(CHECKOUT.glob("packages/*/")), ids=lambda x: x.name)
