@@ -13,7 +13,7 @@ _ABSENT = re.compile(rf"No module named '({'|'.join(_PEERS.split())})'")
 
 
 def _skipped_if_absent(report):
-    if report.failed and (absent := _ABSENT.search(report.longreprtext)):
+    if report.failed and (absent := _ABSENT.search(report.longreprtext + report.capstderr)):
         report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {absent[1]}")
     return report
 
