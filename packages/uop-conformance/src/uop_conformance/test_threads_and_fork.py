@@ -37,7 +37,9 @@ def test_eight_threads_compile_and_run_at_once(staged: Callable[..., Any], devic
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_runs_parallel_kernels_or_is_refused(description: Description) -> None:
+def test_a_forked_child_runs_parallel_kernels_or_is_refused(
+    device: Device, description: Description
+) -> None:
     """Only a GPU may refuse: its driver does not survive."""
 
     def twice(x: uop.Tensor) -> uop.Tensor:
@@ -57,5 +59,6 @@ def test_a_forked_child_runs_parallel_kernels_or_is_refused(description: Descrip
         finally:
             os._exit(status)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status == RIGHT or (status == REFUSED and description.grid is not None)
+    is_gpu = description.grid is not None or device.allocate(1).host_array() is None
+    assert status == RIGHT or (status == REFUSED and is_gpu)
     assert compiled(x).tolist() == [4096] * 512
