@@ -173,6 +173,13 @@ def fuzz(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def growth(session: nox.Session) -> None:
+    """What ten times the work costs. Arguments after -- go to tests/limits/probe.py."""
+    _install(session)
+    session.run("python", "tests/limits/probe.py", *session.posargs)
+
+
+@nox.session(default=False)
 def reference(session: nox.Session) -> None:
     """Write docs/reference/ from the docstrings."""
     _install(session)

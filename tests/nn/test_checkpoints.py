@@ -201,7 +201,7 @@ def test_a_broken_set_of_shards_is_explained(sharded):
     places = json.loads(index.read_text())["weight_map"]
     for weight_map, error, message in [
         (places | {"a": "gone", "b": "too"}, FileNotFoundError, "missing: 'gone', 'too'"),
-        (places | {"a": places["2.bias"]}, uop.FileFormatError, "lack tensors that it names: 'a'"),
+        (places | {"a": places["2.bias"]}, uop.FileFormatError, "that its index names: 'a'"),
         ({"a": "../model.safetensors"}, uop.FileFormatError, "no file in its folder"),
         ([], uop.FileFormatError, "weight_map"),
     ]:

@@ -35,7 +35,7 @@ def cache_sizes(root: Path = _ROOT) -> tuple[int, ...]:
     sizes = {}
     for cache in root.glob("sys/devices/system/cpu/cpu0/cache/index*"):
         level, kibibytes = _numbers(cache / "level"), _numbers(cache / "size")
-        if level and any(kibibytes) and _text(cache / "type").strip() != "Instruction":
+        if level and kibibytes[:1] > [0] and _text(cache / "type").strip() != "Instruction":
             sizes[level[0]] = kibibytes[0] << 10
     if not {1, 2} <= sizes.keys():
         sizes = _TYPICAL_CACHES | sizes
@@ -48,14 +48,14 @@ def memory_capacity(root: Path = _ROOT) -> int:
     for group in _control_groups(root, "memory"):
         limits = _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
         capacity = min([capacity, *[limit for limit in limits if limit > 0]])
-    swap = re.search(r"SwapTotal:\s*(\d+)", _text(root / "proc/meminfo"))
+    swap = re.search(r"SwapTotal:\s*(\d{1,20})", _text(root / "proc/meminfo"))
     return capacity + (int(swap[1]) << 10 if swap else 0)
 
 
 def memory_in_use(root: Path = _ROOT) -> int:
     """The resident bytes of this process that no file backs."""
     pages = _numbers(root / "proc/self/statm")
-    return (pages[1] - pages[2]) * mmap.PAGESIZE if len(pages) > 2 else 0
+    return max(pages[1] - pages[2], 0) * mmap.PAGESIZE if len(pages) > 2 else 0
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
@@ -76,4 +76,4 @@ def _text(path: Path) -> str:
 
 
 def _numbers(path: Path) -> list[int]:
-    return [int(number) for number in re.findall(r"-?\d+", _text(path))]
+    return [int(number) for number in re.findall(r"-?\d{1,20}", _text(path))]

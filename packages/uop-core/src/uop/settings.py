@@ -113,7 +113,7 @@ def _is_name(value: object) -> bool:
 
 
 def _parse_integer(text: str) -> int | str:
-    return int(text) if text.strip().isdecimal() else text
+    return int(text) if text.strip().isdecimal() and len(text) < 100 else text
 
 
 def _parse_seconds(text: str) -> float | str:

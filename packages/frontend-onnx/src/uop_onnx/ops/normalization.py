@@ -126,9 +126,10 @@ def local_response_normalization(
 ) -> Tensor:
     if x.ndim < 2 or size < 1:
         raise ShapeError(f"there are no {size} neighbouring channels in the shape {x.shape}")
-    widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
+    before, after = (min(n, x.shape[1]) for n in ((size - 1) // 2, size // 2))
+    widths = [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)]
     squares = uop.pad(uop.square(wide(x)), widths)
-    total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
+    total = sum(squares[:, start : start + x.shape[1]] for start in range(before + after + 1))
     return rounded(wide(x) / (bias + alpha / size * total) ** beta, x)
 
 

@@ -39,10 +39,7 @@ def save(tensors: Mapping[Any, Any], path: Path) -> None:
             f"save takes a dict of tensors and then a path, not {type(tensors).__name__}.{hint}"
         )
     outliner = Outliner()
-    try:
-        outline = outliner.outline(tensors)
-    except RecursionError:
-        raise ValueError("save cannot write state that contains itself") from None
+    outline = outliner.outline(tensors)
     metadata = {VERSION_KEY: VERSIONS[0]}
     if outline != {"dict": [(name, {"tensor": name}) for name in outliner.arrays]}:
         metadata = {VERSION_KEY: VERSIONS[1], _OUTLINE_KEY: json.dumps(outline)}
@@ -104,11 +101,8 @@ def _read(file: BinaryIO, read_tensor: Reader, keep: Callable[[str], bool]) -> d
 
     if header.metadata.get(VERSION_KEY) != VERSIONS[1]:
         return {name: read("tensor", name) for name in header.entries if keep(name)}
-    try:
-        outline = json.loads(header.metadata.get(_OUTLINE_KEY, ""))
-        state = built(outline, lambda kind, name, at: read(kind, name) if keep(at) else LEFT_OUT)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise MalformedError(f"its outline is damaged ({error})") from None
+    outline = safetensors.parse_json(header.metadata.get(_OUTLINE_KEY, ""), "its outline")
+    state = built(outline, lambda kind, name, at: read(kind, name) if keep(at) else LEFT_OUT)
     if not isinstance(state, dict):
         raise MalformedError("its outline is not of a dict")
     return state

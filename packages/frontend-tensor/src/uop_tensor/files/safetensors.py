@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from uop import dtypes
 from uop.dtypes import DType
 from uop.errors import FileFormatError
+from uop.ir.tensors import MAX_RANK
 from uop.plugins.registry import get_device
 from uop.runtime.device import Device, Memory
 from uop.runtime.storage import Storage
@@ -31,7 +32,7 @@ VERSION_KEY = "uop_format_version"
 VERSIONS = ("1", "2")
 """Version 1 is only named tensors. Version 2 adds an outline of nested state."""
 _PICKLES = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-_MAX_HEADER_BYTES = 100_000_000
+MAX_HEADER_BYTES = 100_000_000
 _CODES = {
     dtypes.bool_: "BOOL",
     dtypes.bfloat16: "BF16",
@@ -102,10 +103,10 @@ def write(
         start = stop
     text = json.dumps(header, separators=(",", ":"), default=int).encode()
     text += b" " * (-len(text) % 8)
-    if len(text) > _MAX_HEADER_BYTES:
+    if len(text) > MAX_HEADER_BYTES:
         raise ValueError(
             f"names and Python values take {len(text)} bytes, and a file has room for "
-            f"{_MAX_HEADER_BYTES}. Save long lists as tensors."
+            f"{MAX_HEADER_BYTES}. Save long lists as tensors."
         )
     file.write(len(text).to_bytes(8, "little") + text)
     for name in names:
@@ -119,7 +120,7 @@ def read_header(file: BinaryIO) -> Header:
             f"it is truncated: it has {size} bytes, and the shortest header has 10"
         )
     length = int.from_bytes(opening := file.read(8), "little")
-    if length > min(size - 8, _MAX_HEADER_BYTES):
+    if length > min(size - 8, MAX_HEADER_BYTES):
         if opening.startswith(_PICKLES) and file.read(1) != b"{":
             raise MalformedError(
                 "it is a pickle or a zip archive, as torch.save writes. uop reads no pickle, which "
@@ -131,8 +132,8 @@ def read_header(file: BinaryIO) -> Header:
             f"{length}"
         )
     try:
-        header = json.loads(file.read(length).decode(), object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
+        header = parse_json(file.read(length).decode(), "its header")
+    except UnicodeDecodeError as error:
         raise MalformedError(f"its header is not valid JSON ({error})") from None
     if not isinstance(header, dict):
         raise MalformedError(f"its header is a JSON {type(header).__name__}, not an object")
@@ -158,7 +159,14 @@ def read_header(file: BinaryIO) -> Header:
     return Header({entry.name: entry for entry in entries}, metadata, 8 + length)
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def parse_json(text: str | bytes, what: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise MalformedError(f"{what} is not valid JSON ({error})") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -177,8 +185,9 @@ def _parse_entry(name: str, fields: Any) -> Entry:
     code, shape, offsets = fields["dtype"], fields["shape"], fields["data_offsets"]
     if not isinstance(code, str) or code not in _DTYPES:
         raise MalformedError(f"{name!r} has the dtype {code!r}, which uop does not have")
-    if not _is_naturals(shape) or len(shape) > 64 or math.prod(n or 1 for n in shape) >= 2**60:
-        raise MalformedError(f"{name!r} has the invalid shape {shape!r}")
+    is_shape = _is_naturals(shape) and len(shape) <= MAX_RANK
+    if not is_shape or math.prod(n or 1 for n in shape) >= 2**60:
+        raise MalformedError(f"{name!r} has the invalid shape {shape!r:.200}")
     if not _is_naturals(offsets) or len(offsets) != 2:
         raise MalformedError(f"{name!r} has the invalid data_offsets {offsets!r}")
     needed = math.prod(shape) * _DTYPES[code].itemsize

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
 
 from uop.errors import FileFormatError
 from uop_tensor.files import safetensors
-from uop_tensor.files.safetensors import MalformedError, Reader, blamed_on, without_repeats
+from uop_tensor.files.safetensors import MAX_HEADER_BYTES, Header, MalformedError, Reader, blamed_on
 from uop_tensor.tensor import Tensor
 
 
@@ -26,10 +27,9 @@ def model_in(folder: Path) -> Path:
 
 
 def _weight_map(index: Path) -> dict[str, str]:
-    try:
-        contents = json.loads(index.read_bytes(), object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise MalformedError(f"it is not valid JSON ({error})") from None
+    if index.stat().st_size > MAX_HEADER_BYTES:
+        raise MalformedError(f"it has over {MAX_HEADER_BYTES} bytes, too many for an index")
+    contents = safetensors.parse_json(index.read_bytes(), "it")
     found = contents.get("weight_map") if isinstance(contents, dict) else None
     if not isinstance(found, dict):
         raise MalformedError('it is no index of shards, which has a "weight_map" of names to files')
@@ -42,24 +42,29 @@ def _weight_map(index: Path) -> dict[str, str]:
 
 
 def load(index: Path, read: Reader, keep: Callable[[str], bool]) -> dict[str, Tensor]:
-    """Every header is checked before any tensor is read."""
-    with blamed_on(index), ExitStack() as stack:
+    """Every header is checked before any tensor is read, and one file is open at a time."""
+    with blamed_on(index):
         wanted = {name: shard for name, shard in _weight_map(index).items() if keep(name)}
-        paths = {shard: index.parent / shard for shard in wanted.values()}
-        if missing := [repr(shard) for shard, path in paths.items() if not path.is_file()]:
-            raise FileNotFoundError(f"{index} names files that are missing: {', '.join(missing)}")
-        files = {shard: stack.enter_context(path.open("rb")) for shard, path in paths.items()}
-        headers = {}
-        for shard, file in files.items():
-            with blamed_on(paths[shard]):
-                headers[shard] = safetensors.read_header(file)
-        lost = [
-            f"{n!r} in {shard}" for n, shard in wanted.items() if n not in headers[shard].entries
-        ]
-        if lost:
-            raise MalformedError(f"its shards lack tensors that it names: {', '.join(lost)}")
-        tensors = {}
-        for name, shard in wanted.items():
-            with blamed_on(paths[shard]):
-                tensors[name] = read(files[shard], headers[shard], name)
-        return tensors
+    names: dict[str, list[str]] = {}
+    for name, shard in wanted.items():
+        names.setdefault(shard, []).append(name)
+    if missing := [repr(shard) for shard in names if not os.path.isfile(index.parent / shard)]:
+        raise FileNotFoundError(f"{index} names files that are missing: {', '.join(missing)}")
+
+    for shard, held in names.items():
+        with _opened(index.parent / shard, held):
+            pass
+    tensors = {}
+    for shard, held in names.items():
+        with _opened(index.parent / shard, held) as (file, header):
+            tensors |= {name: read(file, header, name) for name in held}
+    return {name: tensors[name] for name in wanted}
+
+
+@contextmanager
+def _opened(shard: Path, names: list[str]) -> Iterator[tuple[BinaryIO, Header]]:
+    with shard.open("rb") as file, blamed_on(shard):
+        header = safetensors.read_header(file)
+        if lost := [repr(name) for name in names if name not in header.entries]:
+            raise MalformedError(f"it lacks tensors that its index names: {', '.join(lost)}")
+        yield file, header

@@ -55,7 +55,8 @@ class DiskCache:
     def load(self, key: str) -> tuple[Any, list[bytes]] | None:
         path = self.folder / key
         try:
-            data = path.read_bytes()
+            # The size of a pipe is 0, and opening one would wait for ever.
+            data = path.read_bytes() if 0 < path.stat().st_size <= MAX_BYTES else b""
         except OSError:
             return None
         body = data[_CHECKSUM_BYTES:]
