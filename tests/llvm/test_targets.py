@@ -106,6 +106,12 @@ def test_code_for_any_machine_calls_only_the_pool(target):
     assert jit.emit_object(pool_source(target), target, optimize=False).startswith(b"\x7fELF")
 
 
+def test_three_lanes_are_narrowed_from_64_bits_to_bytes_on_aarch64():
+    source, out = params(np.zeros(3, np.int64), np.zeros(3, np.int8))
+    narrowed = loops.load(source, 0, lanes=3).cast(dtypes.int8)
+    assert re.search(r"\tst\w+\t", code_for(kernel(2, loops.store(out, 0, narrowed)), ARM))
+
+
 def test_descriptions_follow_the_features():
     described = [target.description for target in (SSE2, AVX2, AVX512, ARM)]
     assert [x.vector_bytes for x in described] == [16, 32, 64, 16]

@@ -58,7 +58,9 @@ def store(code: Function, node: UOp, memory: str, position: str, value: str, gat
     address = _address(code, node.src, memory, position, is_gated)
 
     def plain() -> str:
-        code.do(f"store {type_} {value}, ptr {address}, {align}")
+        # LLVM 22 aborts on AArch64 if it merges a store of three bytes with a cast from 64 bits.
+        apart = " volatile" if type_ == "<3 x i8>" and not code.target.is_x86 else ""
+        code.do(f"store{apart} {type_} {value}, ptr {address}, {align}")
         return memory
 
     def masked(intrinsic: str = "store", pointer: str = "ptr") -> str:
