@@ -23,6 +23,8 @@ from uop_codegen.schedule.transposes import GATHER, SCATTER, TRANSPOSE, is_strid
 from uop_codegen.schedule.vectors import HORIZONTAL_REDUCTION
 
 FULL_ROWS = 6
+TINY = 48
+"""Products in each of many small contractions, which then take a lane each, as points do."""
 AWKWARD = 1.25
 """How much slower a tile is that loads for each product, or from a new cache line for each term."""
 COPY = 0.7
@@ -36,6 +38,9 @@ def tile_contractions(draft: Draft, nest: Nest) -> list[int] | None:
     inner = [child for top in nest.children for child in top.walk()]
     products = [product for child in inner for product in products_in(child)]
     if not products or not draft.device.vector_bytes:
+        return None
+    longest = max(nest.ranges, key=size_of)
+    if max(points_of(p.reduction.src[0].scopes - {longest}) for p in products) <= TINY:
         return None
     if all(products_in(child) and child.outer[-1] is nest.ranges[-1] for child in inner):
         return _tile_matmul(draft, nest, products)

@@ -216,7 +216,7 @@ class Lanes(NamedTuple):
             parts.append((lane, lane, []))
         elif trips.src[0].bounds.high > 0:
             parts.append((lane, trips * self.width + lane, [trips]))
-        if tail.src[0].bounds.high > 0 or not parts:
+        if (tail.src[0].bounds.high > 0 and not divides(self.width, whole)) or not parts:
             parts.append((tail, trips.src[0] * self.width + tail, []))
 
         def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:

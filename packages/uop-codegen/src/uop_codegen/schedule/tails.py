@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from uop.ir import Ops, UOp, loops, simplify, substitute
+from uop_codegen.memory import is_multiple
 
 
 def possible_sizes(axis: UOp) -> set[UOp]:
@@ -20,7 +21,12 @@ def possible_sizes(axis: UOp) -> set[UOp]:
 
 
 def divides(factor: int, axis: UOp) -> bool:
-    return all(size.op is Ops.CONST and size.value % factor == 0 for size in possible_sizes(axis))
+    def divides_size(size: UOp) -> bool:
+        if size.op is Ops.CONST:
+            return bool(size.value % factor == 0)
+        return factor.bit_count() == 1 and is_multiple(size, factor)
+
+    return all(map(divides_size, possible_sizes(axis)))
 
 
 def may_overlap(kernel: UOp, axis: UOp, factor: int) -> bool:

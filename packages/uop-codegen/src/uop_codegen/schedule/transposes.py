@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft, ids
-from uop_codegen.schedule.nests import Work, size_of, stride
+from uop_codegen.schedule.nests import Nest, Work, points_of, size_of, stride
 from uop_codegen.shuffles import DENSE_STRIDE, run_length
 
 GATHER, SCATTER, TRANSPOSE = 1.5, 2.0, 0.5
@@ -17,15 +17,35 @@ GATHER, SCATTER, TRANSPOSE = 1.5, 2.0, 0.5
 MAX_UNROLLED = 16
 MAX_UNROLLED_WEIGHT = 200
 """Beside a heavier body, a gather costs little, and copies of it would be long to compile."""
+MAX_RECORD_WEIGHT = 600
 
 
 def is_strided(work: Work, axis: UOp) -> bool:
     return work.is_access and stride(work.node, axis) not in (0, 1, -1)
 
 
+def is_short(axis: UOp) -> bool:
+    return axis.src[0].op is Ops.CONST and size_of(axis) <= MAX_UNROLLED
+
+
+def record_loops(draft: Draft, nest: Nest, lane: UOp) -> list[int]:
+    """The ranges to unroll, if each lane works on a short record, such as a point's coordinates."""
+    inside = [x for child in nest.children if lane in child.scopes for x in child.walk()]
+    ranges = [*nest.ranges[nest.ranges.index(lane) + 1 :], *(r for x in inside for r in x.ranges)]
+    body = [work for x in (nest, *inside) for work in x.work if lane in work.scopes]
+    if not draft.device.shuffles or nest.is_reduction or not inside:
+        return []
+    if not all(is_short(r) and r.arg.kind is AxisKind.FREE for r in ranges):
+        return []
+    copied = sum(work.weight * points_of(work.scopes.intersection(ranges)) for work in body)
+    is_strided_inside = any(is_strided(w, lane) and neighbours(w.node, ranges) for w in body)
+    return ids(ranges) if is_strided_inside and copied <= MAX_RECORD_WEIGHT else []
+
+
 def strided_cost(draft: Draft, work: Work, axis: UOp, lanes: float) -> float:
     """The cost of one lane of an access that `is_strided`."""
-    step, siblings = stride(work.node, axis) or 0, draft.nests[axis.arg.id].ranges
+    step = stride(work.node, axis) or 0
+    siblings = (*draft.nests[axis.arg.id].ranges, *filter(is_short, work.path))
     if draft.device.shuffles and step > 0 and axis not in _gate_scopes(work.node):
         if step <= DENSE_STRIDE and work.node.op is Ops.INDEX:
             return 1.5 * step / lanes

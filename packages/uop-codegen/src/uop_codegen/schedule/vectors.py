@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uop.ir import AxisKind, Ops, UOp
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, Work, points_of, size_of
-from uop_codegen.schedule.transposes import is_strided, strided_cost, transpose_tiles
+from uop_codegen.schedule.transposes import is_strided, record_loops, strided_cost, transpose_tiles
 
 HORIZONTAL_REDUCTION = 8
 TRANSPOSE_TILE = 64
@@ -77,7 +77,8 @@ def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
         and sum(w.trips * w.weight for w in body) >= LARGE_WORK
     ):
         vectors = most_vectors
-    vectors = draft.decide("vectors at once", vectors, 1, 2, 4)
+    record = record_loops(draft, nest, axis)
+    vectors = draft.decide("vectors at once", 1 if record else vectors, 1, 2, 4)
     lanes = _fit(draft.lanes_for(body), vectors, axis)
     if nest.is_reduction:
         draft.lanes(axis_id, lanes)
@@ -93,7 +94,9 @@ def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
         order[place : place + 1] = outer
         order.append(inner)
     draft.reorder(order)
-    if not hanging:
+    for other in record:
+        draft.mark(other, AxisKind.UNROLL)
+    if not hanging and not record:
         across = transpose_tiles(draft, inner, [r for r in order if r not in (*outer, inner)])
         if across and outer:
             _tile_for_cache(draft, across[0], outer[0], lanes)
