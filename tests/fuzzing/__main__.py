@@ -76,6 +76,7 @@ def fuzz(cases, arguments):
 def rows_of(case):
     changes = {"device": case.setup.device, **case.setup.changes()}.items()
     settings = [f"{name}={value}" if name in _SHOWN_BY_VALUE else name for name, value in changes]
+    settings = [setting for setting in settings if setting != "arguments"]
     return ["all", f"kind {case.kind}", *(f"with {setting}" for setting in settings)]
 
 

@@ -68,11 +68,11 @@ class Case(NamedTuple):
         except UnsupportedError as error:
             return Outcome(REFUSED, str(error))
         except Exception as error:  # noqa: BLE001 - any error is a finding
-            frames = traceback.extract_tb(error.__traceback__)
-            if isinstance(error, AssertionError) and "/src/uop_" not in _own(frames[-1].filename):
+            if isinstance(error, AssertionError) and error.args:
                 return Outcome("wrong answer", str(error).replace(self.text, "it"))
             details = "".join(traceback.format_exception(error, limit=-6))
-            return Outcome(f"{type(error).__name__} in {frames[-1].name}", details)
+            function = traceback.extract_tb(error.__traceback__)[-1].name
+            return Outcome(f"{type(error).__name__} in {function}", details)
         return Outcome(AGREED)
 
     def as_python(self):
@@ -82,14 +82,12 @@ class Case(NamedTuple):
         )
 
 
-def _own(filename):
-    return filename.replace("uop_conformance", "")
-
-
 def random_case(seed, kinds=tuple(KINDS), has_opencl=False):
     draws = random.Random(f"case {seed}")
     (kind,) = draws.choices(kinds, [KINDS[name].share for name in kinds])
     setup = random_setup(draws, is_large="large" in kind, has_opencl=has_opencl)
+    if kind in ("kernel", "loop"):
+        setup = dataclasses.replace(setup, arguments=seed)
     if kind == "kernel":
         setup = dataclasses.replace(setup, math="strict")
     return Case(kind, KINDS[kind].write(seed), setup)

@@ -4,7 +4,6 @@ The oracle runs first. Whatever it raises becomes `UnsuitableError`, so any text
 """
 
 import contextlib
-import random
 import re
 
 import numpy as np
@@ -148,14 +147,21 @@ def _outcome(function, arguments):
         return None
 
 
-def _compare_calls(text, setup, arguments_of, seeds):
+def _compare_calls(text, setup, arguments_of):
+    """Up to five calls that end well, and one that raises."""
     with _as_oracle():
-        function = define(text)
-        expected = [_outcome(function, arguments_of(seed)) for seed in seeds]
+        function, ends_well, raises = define(text), {}, {}
+        # Seeds that are 3 apart give one layout, and so cost one compile.
+        for seed in range(setup.arguments, setup.arguments + 60, 3):
+            wanted = _outcome(function, arguments_of(seed))
+            if wanted is None:
+                raises = {seed: None}
+            elif len(ends_well := ends_well | {seed: wanted}) == 5:
+                break
     with setup.applied():
         kernel = uop.kernel(function)
         caller = uop.jit(kernel) if setup.calls == "jit" else kernel
-        for seed, wanted in zip(seeds, expected, strict=True):
+        for seed, wanted in (raises | ends_well).items():
             arguments = arguments_of(seed)
             found = _outcome(caller, arguments if setup.calls == "once" else _tensors(arguments))
             if found is None or wanted is None:
@@ -167,13 +173,11 @@ def _compare_calls(text, setup, arguments_of, seeds):
 
 def compare_kernel(text, setup):
     """It rounds, so its setup must have strict math."""
-    seeds = range(1, 20, 3) if setup.schedule is None else range(0, 20, 3)  # The matrix's layout.
-    _compare_calls(text, setup, random_arguments, seeds)
+    _compare_calls(text, setup, random_arguments)
 
 
 def compare_loop(text, setup):
-    seeds = random.Random(setup.schedule or 0).sample(range(100), 6)
-    _compare_calls(text, setup, random_loop_arguments, seeds)
+    _compare_calls(text, setup, random_loop_arguments)
 
 
 def compare_kernel_gradient(text, setup):

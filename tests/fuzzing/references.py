@@ -84,10 +84,6 @@ class ComplexStep(WideReference):
     def min(self, x, axis, keepdims=False):
         return self.max(x, axis, keepdims, np.min)
 
-    def var(self, x, axis, keepdims):
-        centred = x - x.mean(axis, keepdims=True)
-        return np.mean(centred * centred, axis, keepdims=keepdims)
-
     def argmax(self, x, **how):
         return np.argmax(x.real, **how)
 

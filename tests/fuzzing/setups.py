@@ -53,6 +53,8 @@ class Setup:
     """Sizes and offsets are variables from the first call."""
     calls: str = "once"
     """Or with other data and sizes too, `eagerly` or under `jit`. A kernel then takes tensors."""
+    arguments: int = 0
+    """Seeds those of a kernel."""
 
     def changes(self):
         fields = dataclasses.fields(self)

@@ -15,7 +15,7 @@ _IDENTITIES = (
     *("xp.where({x} * 2 < 3, {x}, {y})", "xp.where(({x} > 1) & ({x} <= 2), {y}, {x})"),
 )
 _OF_FLOATS = ("{x} / 2 * 2", "xp.floor({x} / 2)", "xp.round({x} / 2)", "xp.ceil({x} / 4)")
-_OF_FLOATS += ("{x} % 2", "xp.trunc({x} / -2)", "xp.floor({x} / {y})")
+_OF_FLOATS += ("{x} % 2", "xp.trunc({x} / -2)")
 _OF_INTEGERS = (
     *("{x} * {c} // {c}", "({x} + {c}) % {c}", "{x} // {c} // {d}", "{x} % {c} % {d}"),
     *("{x} // {c} * {c} + {x} % {c}", "({x} * {c} + {y}) // {c}", "({x} << 2) >> 2", "{x} % {c}"),
@@ -37,7 +37,8 @@ class WideWriter(ProgramWriter):
 
     def kinds(self):
         mine = [self.identity, self.identity, self.by_number, self.positions, self.reshuffle]
-        return [*super().kinds(), *mine, self.hint, self.call_kernel, *self.heavy_kinds()]
+        others = [self.signed_zeros, self.hint, self.call_kernel]
+        return [*super().kinds(), *mine, *others, *self.heavy_kinds()]
 
     def heavy_kinds(self):
         return [self.convolve, self.contract, self.all_pairs, self.order, self.transpose]
@@ -71,6 +72,14 @@ class WideWriter(ProgramWriter):
         y, (c, d) = self.partner(array.shape, array.dtype, True), self.divisors()
         form = self.choice(_IDENTITIES + 2 * (_OF_FLOATS if is_float(array) else _OF_INTEGERS))
         self.define(form.format(x=x, y=y, c=c, d=d))
+
+    def signed_zeros(self, x):
+        """On new inputs, since a sum or a maximum of zeros may have either sign."""
+        array = self.values[x]
+        if is_float(array):
+            x, y = (self.input(array.shape, array.dtype, -1, 2, 0.3) for _ in range(2))
+            form = self.choice(_IDENTITIES + _OF_FLOATS).format(x=x, y=y)
+            self.define(f"xp.floor(1 / ({form}))")
 
     def divisors(self):
         return self.random.choices([2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 31, 100], k=2)
@@ -220,7 +229,7 @@ class Differentiable:
         self.dtypes = (self.choice(["float32", "float64"]),)
 
     def kinds(self):
-        return [kind for kind in super().kinds() if kind != self.identity]
+        return [kind for kind in super().kinds() if kind not in (self.identity, self.signed_zeros)]
 
     def define(self, expression, **how):
         has_kink = re.search("abs|xp.max|min", expression) and not self.is_exact(expression)

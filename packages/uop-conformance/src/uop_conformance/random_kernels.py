@@ -152,6 +152,7 @@ _GRAMMAR = {
         ],
     ),
     "index": (["1", "-2", "p % 7", "q % 7 - 7"], ["$int$ % 7", "$i32$ % 7 - 3"] * 30 + ["$int$"]),
+    "end": (["0", "-1"], ["0", "-1"]),
     "i32": (
         ["r", "s", "a[$index$]"],
         [
@@ -190,6 +191,10 @@ _STATEMENTS = [
     *("u = $vec$ + 1", "v = $vec$.copy()", "u += $vec$", "v[$int$ % 3] = $f32$", "bump(u, $f32$)"),
     *("m[$index$] = $vec$", "m[$index$][1] += $f32$", "t[$int$ % 20] += $i32$"),
     "bump(m[$index$], $f32$)",
+    # A write between two accesses, whose positions meet only at an end of the array.
+    "a[p % 7] = $i32$; a[$end$] += 1; r += a[p % 7]",
+    "b[$end$] = $f32$; b[q % 7] = x; y += b[-1] - b[0]",
+    "t[0] = r; t[2] = s; t[$int$ % 3] += 5; s = t[0] - t[2]",
 ]
 _ALIASING = [
     *("u = v", "v = u", "u, v = v, u", "u = $vec$", "v = $vec$ + 1", "u = u + 1", "u = u[::-1]"),

@@ -60,6 +60,8 @@ class ProgramWriter:
         while len(self.lines) < statements:
             larger = max(self.pick(self.names), self.pick(self.names), key=self.has_elements)
             self.choice(self.kinds())(larger)
+        if self.random.random() < 0.2:
+            self.accumulate(names_in(self.lines[-1])[0])
         mentions = names_in(" ".join(self.lines))
         unread = [x for x in self.names if mentions.count(x) == 1 and x not in self.inputs]
         others = self.random.choices(mentions, k=self.random.randint(0, 2))
@@ -271,6 +273,11 @@ class ProgramWriter:
             y = self.partner(array.shape, array.dtype, exact=True)
             choices = [f"{x}[...] = {x}[::-1]", f"{x}[1:] = {x}[:-1]", f"{x}[...] = {y}"]
             self.execute(self.choice(choices + [f"{x} += {y}"] * 3))
+
+    def accumulate(self, x: str) -> None:
+        """What computes `x` then runs in a loop that must visit no element twice."""
+        if self.is_exact(x):
+            self.execute(f"{self.input(self.values[x].shape, self.values[x].dtype)} += {x}")
 
     def scatter(self, x: str) -> None:
         array = self.values[x]

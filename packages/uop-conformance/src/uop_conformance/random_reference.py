@@ -76,6 +76,14 @@ class Reference:
     def sum(self, x: Any, **how: Any) -> Any:
         return self.rounded_like(x, np.sum(widened(x), **how))
 
+    def mean(self, x: Any, **how: Any) -> Any:
+        return np.mean(x, dtype=np.result_type(x, np.longdouble), **how).astype(x.dtype)
+
+    def var(self, x: Any, axis: Any, keepdims: bool) -> Any:
+        """NumPy's own adds rows one by one, and is the less exact of the two."""
+        centred = x - self.mean(x, axis=axis, keepdims=True)
+        return self.mean(centred * centred, axis=axis, keepdims=keepdims)
+
     def cumsum(self, x: Any, axis: int) -> Any:
         return self.rounded_like(x, np.cumsum(widened(x), axis))
 
