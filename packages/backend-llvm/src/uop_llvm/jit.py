@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, wraps
-from typing import Any, ParamSpec, Protocol, TypeVar
+from functools import cache, lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
@@ -29,23 +31,20 @@ os.register_at_fork(
     before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
 )
 
+_LIBRARIES_IN_A_LINKER = 32
+"""A linker keeps 9 KB for each library that it has ever had, so a new one takes over in time."""
 _library_numbers = itertools.count()
-
-
-class Library(Protocol):
-    """Linked code, which is freed when the last reference goes."""
-
-    def __getitem__(self, symbol: str) -> int:
-        """The address of an exported symbol."""
-
-    def detach(self) -> None:
-        """Keep the code until the process ends."""
+_linkers: dict[int, Any] = {}
+"""Of each live library. If it alone held its linker, the collector might close that one first."""
+_abandoned: list[object] = []
+"""What is never to be freed."""
 
 
 def exclusive(function: Callable[P, R]) -> Callable[P, R]:
     """Run it while no other thread is in LLVM, and leave the lock free however it ends.
 
-    llvmlite takes and releases the lock in Python, where Ctrl-C can come between the two.
+    llvmlite takes and releases the lock in Python, where Ctrl-C can come between the two. It can
+    also come between freeing an object and noting that, so what it cuts short is never finalised.
     """
 
     @wraps(function)
@@ -54,11 +53,41 @@ def exclusive(function: Callable[P, R]) -> Callable[P, R]:
         try:
             with _LOCK:
                 return function(*args, **kwargs)
+        except KeyboardInterrupt as error:
+            for frame, _ in traceback.walk_tb(error.__traceback__):
+                _abandoned.extend(frame.f_locals.values() if frame.f_code is not own else ())
+            raise
         finally:
             while not was_held and _LOCK._is_owned():
                 _LOCK.release()
 
+    own = locked.__code__
     return locked
+
+
+class Library:
+    """Linked code, which is freed when the last reference goes."""
+
+    def __init__(self, tracker: Any, number: int) -> None:
+        self._tracker, self._number = tracker, number
+
+    def __getitem__(self, symbol: str) -> int:
+        """The address of an exported symbol."""
+        return int(self._tracker[symbol])
+
+    def detach(self) -> None:
+        """Keep the code until the process ends."""
+        self._tracker.detach()
+        _abandoned.append(self)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and hasattr(self, "_number"):  # Not if an interrupt cut it short.
+            self._free()
+
+    @exclusive
+    def _free(self) -> None:
+        self._tracker.close()
+        del _linkers[self._number]
 
 
 @exclusive
@@ -117,11 +146,13 @@ def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Lib
         builder.export_symbol(name)
     for name, address in imports.items():
         builder.import_symbol(name, address)
+    number = next(_library_numbers)
+    linker = _linkers[number] = _linker(number // _LIBRARIES_IN_A_LINKER)
     try:
-        library: Library = builder.link(_linker(), f"uop{next(_library_numbers)}")
+        return Library(builder.link(linker, f"uop{number}"), number)
     except RuntimeError as error:
+        del _linkers[number]
         raise CompileError(f"LLVM cannot link a kernel: {error}") from error
-    return library
 
 
 @contextmanager
@@ -155,8 +186,8 @@ def _data_layout(target: Target) -> str:
     return str(_machine(target, False).target_data)
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     # JITLink keeps a library's sections together, which the small code model relies on.
     return llvm.create_lljit_compiler(
         _machine(host_target(), False), use_jit_link=True, suppress_errors=True

@@ -24,8 +24,8 @@ from uop.runtime.running.plan import Kernel
 from uop.runtime.schedule import KernelCall
 from uop.settings import current_options
 
-_binaries: MemoryCache[Binary] = MemoryCache(4096)
-_loaded: MemoryCache[Kernel] = MemoryCache(4096)
+_binaries: MemoryCache[Binary] = MemoryCache(1024)
+_loaded: MemoryCache[Kernel] = MemoryCache(1024)
 
 
 def load_kernel(device: Device, binary: Binary) -> Kernel:
