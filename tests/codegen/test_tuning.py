@@ -42,6 +42,21 @@ def test_only_a_clear_gain_changes_the_code(size, seconds, changes, races, capsy
     assert f"[{'#' * 20}]" in capsys.readouterr().err
 
 
+def test_an_alternative_that_does_not_compile_is_passed_over(races, monkeypatch):
+    real, refused = tuning._Bench.build, []
+
+    def build(bench, decisions):
+        if decisions.places:
+            refused.append(decisions)
+            raise uop.CompileError("too many registers")
+        return real(bench, decisions)
+
+    races.last = 0.5
+    monkeypatch.setattr(tuning._Bench, "build", build)
+    assert matmul(153, tune=600).launches[0].source == matmul(153).launches[0].source
+    assert refused
+
+
 def test_the_winner_is_remembered(races):
     races.last = 0.5
     first = matmul(90, tune=600)

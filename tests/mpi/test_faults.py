@@ -34,6 +34,7 @@ def failure_of(fault, folder):
         ("raises at once", r"no data on this machine\nuop: rank 1 of 2 .* raised FileNotFound"),
         ("raises", r"on this rank alone\nuop: rank 1 of 2 .* raised ZeroDivisionError"),
         ("fails in a run", r"no scratch\nuop: rank 1 of 2 .* raised MemoryError"),
+        ("has no memory to read", r"RankError: .*\n.*rank 0, at .*: read .*\n  rank 1, at "),
         ("calls os._exit", DIED),
         ("is interrupted agreeing", r"uop: rank 1 of 2 .* raised KeyboardInterrupt"),
         ("is interrupted reading", r"uop: rank 1 of 2 .* raised KeyboardInterrupt"),
@@ -89,11 +90,22 @@ def test_an_mpi_that_is_finalized_is_an_error_and_no_abort():
 def test_an_mpi_for_one_thread_is_never_called_from_another():
     done = run_alone(
         "import threading; from mpi4py import MPI; from uop_mpi.job import Job\n"
-        "job = Job(finalize=False)\n"
+        "job = Job(finalize=None)\n"
         "threading.Thread(target=job.agree, args=['a sum']).start()",
         MPI4PY_RC_THREAD_LEVEL="funneled",
     )
     assert re.search(r"RankError: .*started for one thread alone", done.stderr), done.stderr
+
+
+def test_mpi_is_finalized_by_the_thread_that_started_it():
+    done = run_alone(
+        "import os, threading; os.environ['PMI_RANK'] = '0'\n"
+        "(thread := threading.Thread(target=__import__, args=['uop'])).start(); thread.join()\n"
+        "from mpi4py import MPI\n"
+        "key = MPI.Comm.Create_keyval(delete_fn=lambda *_: print(MPI.Is_thread_main()))\n"
+        "MPI.COMM_SELF.Set_attr(key, True)"
+    )
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
 
 
 def test_a_missing_mpi_library_says_what_to_install(tmp_path):

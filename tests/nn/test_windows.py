@@ -179,3 +179,14 @@ def test_a_batch_may_be_symbolic():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(uop.ones((1, 3, 8, 8)))
+
+
+def test_a_windows_last_nan_has_its_index_and_its_gradient():
+    x = np.array([[[np.nan, 5, np.nan, 1, 2, 2, 0, np.nan, 3]]], np.float32)
+    theirs = torch.tensor(x, requires_grad=True)
+    pooled, indices = torch.max_pool1d_with_indices(theirs, 3, 3, 0)
+    pooled.sum().backward()
+    assert (
+        F.max_pool1d(uop.asarray(x), 3, 3, 0, return_indices=True)[1].tolist() == indices.tolist()
+    )
+    assert uop.grad(lambda x: F.max_pool1d(x, 3, 3, 0).sum())(x).tolist() == theirs.grad.tolist()

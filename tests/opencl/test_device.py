@@ -9,6 +9,7 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyopencl as cl
@@ -21,8 +22,16 @@ from support.opencl_kernels import compiled, kernel, opencl
 from uop import dtypes
 from uop.errors import CompileError, DeviceError, DTypeError
 from uop.ir import Ops, UOp, loops
+from uop_codegen.cstyle import EXCHANGE_BYTES
+from uop_opencl.description import describe
 from uop_opencl.device import OpenClDevice
 from uop_opencl.platforms import find_device
+
+DEVICE_QUERIES = """
+    name type platform version driver_version profile extensions available compiler_available
+    endian_little single_fp_config double_fp_config local_mem_size global_mem_cache_size
+    max_parameter_size max_work_group_size max_work_item_sizes max_compute_units
+"""
 
 
 def in_new_process(code, **environment):
@@ -103,13 +112,22 @@ def test_with_no_disk_cache_the_driver_is_not_asked_for_a_binary():
     assert all(opencl().load(binary).entries for _ in range(2))
 
 
+def like_the_real_device(**changes):
+    device = mock.Mock()
+    for name in DEVICE_QUERIES.split():
+        setattr(device, name, changes.get(name, getattr(opencl()._device, name)))
+    return device
+
+
+@pytest.mark.parametrize("size", [32 << 10, 48 << 10])
+def test_a_gpus_arrays_leave_local_memory_for_their_alignment_and_the_driver(size):
+    described = describe(like_the_real_device(local_mem_size=size), as_gpu=True)
+    assert size // 2 < described.local_memory <= size - EXCHANGE_BYTES - 1024
+
+
 def test_gpus_are_numbered_first_and_a_broken_platform_hides_no_other(monkeypatch):
-    def device(name, kind, available=True, version="OpenCL 1.2", profile="FULL_PROFILE"):
-        platform = SimpleNamespace(name="mock")
-        usable = {"available": available, "compiler_available": True, "extensions": ""}
-        return SimpleNamespace(
-            name=name, type=kind, platform=platform, version=version, profile=profile, **usable
-        )
+    def device(name, kind, available=True, **changes):
+        return like_the_real_device(name=name, type=kind, available=available, **changes)
 
     def broken():
         cl.Buffer(opencl()._context, 0, 0)
@@ -121,6 +139,8 @@ def test_gpus_are_numbered_first_and_a_broken_platform_hides_no_other(monkeypatc
         broken,
         lambda: [device("old", gpu, version="OpenCL 1.1 Mesa")],
         lambda: [device("with no int64", gpu, profile="EMBEDDED_PROFILE")],
+        lambda: [device("big-endian", gpu, endian_little=False)],
+        lambda: [device("with no NaN", gpu, single_fp_config=cl.device_fp_config.ROUND_TO_ZERO)],
         lambda: [device("busy", gpu, False), device("first", gpu), device("second", gpu)],
     ]
     monkeypatch.setattr(

@@ -11,6 +11,7 @@ import uop
 from support.numpy_dtypes import BFLOAT16, DTYPES
 from uop_conformance.comparisons import assert_same
 from uop_conformance.samples import counting
+from uop_tensor import dlpack
 
 pytestmark = pytest.mark.usefixtures("device")
 LAYOUTS = {
@@ -161,3 +162,11 @@ def test_a_producer_on_an_unknown_device_is_asked_for_a_copy_if_a_device_is_name
             uop.from_dlpack(metal, **request)
     assert uop.from_dlpack(metal, device=device).tolist() == [0, 1, 2]
     assert metal.protocol["dl_device"] == (1, 0)
+
+
+@pytest.mark.parametrize("dtype", [uop.float32, uop.bfloat16])
+def test_an_empty_tensor_is_exported_with_no_address(dtype):
+    x = uop.zeros((0, 3), dtype=dtype)
+    capsule = x.__dlpack__(max_version=(1, 0))
+    assert dlpack._labels(capsule).data is None
+    assert uop.from_dlpack(x).shape == torch.from_dlpack(x).shape == (0, 3)

@@ -405,3 +405,12 @@ class TestRepeatedCalls:
         with uop.options(scheduler="per_op"), uop.profile() as profile:
             warm[0](uop.asarray([1.0, 1.0, 1.0]))
         assert len(profile.launches) == 2
+
+
+def test_dict_keys_that_are_equal_but_of_other_types_have_their_own_traces():
+    jitted = uop.jit(lambda table: {key: x + len(repr(key)) for key, x in table.items()})
+    x = uop.asarray([0.0])
+    for key in (1, 1.0, True, 0.0, -0.0, (1,), (True,), 1):
+        for _ in range(4):  # The later calls take a shortcut.
+            ((found, y),) = jitted({key: x}).items()
+            assert (repr(found), y.item()) == (repr(key), len(repr(key)))

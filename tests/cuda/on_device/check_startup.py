@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import uop
+from uop.plugins import registry
 from uop_cuda import driver
 
 
@@ -42,6 +43,12 @@ def test_an_old_driver(machine, monkeypatch):
 def test_a_gpu_that_another_process_has_taken(machine, monkeypatch, error):
     monkeypatch.setitem(machine.refusals, "cuDevicePrimaryCtxRetain", [error])
     assert_refused("cuda:0 could not be opened.*nvidia-smi")
+
+
+def test_a_gpu_that_cannot_be_opened_hides_no_later_one(machine, monkeypatch):
+    monkeypatch.setattr(registry._index().devices["cuda"], "opened", {})
+    monkeypatch.setattr(machine.gpus[0], "capability", 61)
+    assert [name for name in uop.devices() if name.startswith("cuda")] == ["cuda:1"]
 
 
 def test_no_pycuda(monkeypatch):

@@ -22,6 +22,7 @@ if IS_FAULTY and FAULT == "raises at once":
 
 import numpy as np  # noqa: E402
 
+from uop.plugins.registry import get_device  # noqa: E402
 from uop_llvm.queue import CpuQueue  # noqa: E402
 from uop_tensor.files import split  # noqa: E402
 
@@ -51,6 +52,11 @@ elif IS_FAULTY and FAULT.startswith("is interrupted"):
     interrupt = mock.patch(f"uop_mpi.{wait}", side_effect=KeyboardInterrupt)
     with interrupt, contextlib.suppress(KeyboardInterrupt):
         x.numpy()
+elif IS_FAULTY and FAULT == "has no memory to read":
+    full = mock.patch.object(type(get_device("cpu")), "allocate", side_effect=MemoryError)
+    with full, contextlib.suppress(MemoryError):
+        x.numpy()
+    x.sum().item()  # The other rank must be at the agreement, and not waiting for data.
 elif FAULT == "fails in a run":
     if IS_FAULTY:
         CpuQueue.submit = mock.Mock(side_effect=MemoryError("no scratch"))

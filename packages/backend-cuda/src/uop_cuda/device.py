@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from uop.errors import DeviceError
+from uop.errors import UnusableDeviceError
 from uop.runtime.device import Invocation
 from uop_codegen.gpu.host.pool import Pool
 from uop_cuda import nvrtc
@@ -45,7 +45,7 @@ class CudaDevice(CudaCompiler):
             way_out = (
                 "Use another device." if major * 10 < known[0] else "Update nvidia-cuda-nvrtc."
             )
-            raise DeviceError(
+            raise UnusableDeviceError(
                 f"{self.name} ({self.model}) is sm_{major}{minor}, but the installed NVRTC "
                 f"compiles for sm_{known[0]} to sm_{known[-1]}. {way_out}"
             )

@@ -11,7 +11,7 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from uop.errors import DeviceError
+from uop.errors import DeviceError, UnusableDeviceError
 from uop_codegen.gpu.host.fork_guard import ForkGuard
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def open_device(index: int) -> CudaDevice:
     try:
         return CudaDevice(driver, index)
     except (driver.pycuda.Error, MemoryError) as error:
-        raise DeviceError(
+        raise UnusableDeviceError(
             f"cuda:{index} could not be opened ({error}). Another process may have filled it, or "
             "may hold it exclusively: check nvidia-smi."
         ) from error

@@ -8,7 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from uop import dtypes
-from uop.errors import DTypeError
+from uop.errors import DeviceError, DTypeError, UnusableDeviceError
 from uop.ir import UOp
 from uop.plugins.registry import get_device
 from uop.runtime.description import Description
@@ -36,8 +36,12 @@ class OpenClDevice(GridDevice):
         self.name = f"opencl:{index}" if index else "opencl"
         self._device = device = find_device(index)
         self.base = get_device("opencl") if index and device == find_device(0) else None
+        try:
+            with driver_calls(self.name):
+                self._context = cl.Context([device])
+        except DeviceError as error:
+            raise UnusableDeviceError(f"{error}. Another process may hold it.") from error
         with driver_calls(self.name):
-            self._context = cl.Context([device])
             self.queue = OpenClQueue(self, self._context)
             self._own = describe(device, as_gpu=is_gpu(device))
             self._as_gpu = describe(device, as_gpu=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 
 import pyopencl as cl
@@ -9,6 +10,9 @@ import pyopencl as cl
 from uop.errors import DeviceError
 from uop.runtime.device import MOST_PARTS
 from uop_codegen.gpu.host.fork_guard import ForkGuard
+
+_FLOATS = cl.device_fp_config.ROUND_TO_NEAREST | cl.device_fp_config.INF_NAN
+"""The embedded profile promises neither."""
 
 
 @cache
@@ -60,7 +64,10 @@ def _is_usable(device: cl.Device) -> bool:
     """Before 1.2 a driver lacks calls that the queue makes. Indices need 64-bit integers."""
     is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
     has_int64 = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions.split()
-    return bool(device.available and device.compiler_available) and has_int64 and not is_old
+    is_like_host = bool(device.endian_little) == (sys.byteorder == "little")
+    has_floats = device.single_fp_config & _FLOATS == _FLOATS
+    is_ready = bool(device.available and device.compiler_available)
+    return is_ready and has_int64 and has_floats and is_like_host and not is_old
 
 
 def _rank(device: cl.Device) -> tuple[bool, bool]:

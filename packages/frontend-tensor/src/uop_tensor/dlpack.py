@@ -73,7 +73,7 @@ def _labels(capsule: object) -> _Labels:
     if name != _VERSIONED:
         raise BufferError(f"__dlpack__ gave a capsule named {name!r}, which is no unused tensor")
     header = _Versioned.from_address(_capsule_pointer(capsule, name))
-    if (major := header.version[0]) > 1:  # The rest may then be laid out in another way.
+    if (major := header.version[0]) != 1:  # The rest may then be laid out in another way.
         raise BufferError(f"__dlpack__ gave a tensor of DLPack {major}, and uop reads DLPack 1")
     labels: _Labels = header.labels
     return labels
@@ -87,10 +87,12 @@ def marked_as_copy(capsule: Any) -> Any:
 
 
 def to_capsule(array: NDArray[Any], **protocol: Any) -> Any:
-    if array.dtype != dtypes.bfloat16.numpy:
-        return array.__dlpack__(**protocol)
-    capsule = array.view(np.uint16).__dlpack__(**protocol)
-    _labels(capsule).code = _BFLOAT
+    is_bfloat = array.dtype == dtypes.bfloat16.numpy
+    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(**protocol)
+    if is_bfloat:
+        _labels(capsule).code = _BFLOAT
+    if not array.size:  # DLPack asks that it have no address.
+        _labels(capsule).data = None
     return capsule
 
 
@@ -171,4 +173,6 @@ def region_to_capsule(
     labels.device[:] = device
     if is_bfloat:
         labels.code = _BFLOAT
+    if 0 in region.shape:
+        labels.data = None
     return capsule

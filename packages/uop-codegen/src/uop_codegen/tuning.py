@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from uop.errors import CompileError
 from uop.ir.args import Stage
 from uop.ir.evaluate import evaluate
 from uop.ir.node import UOp
@@ -67,11 +68,15 @@ def tuned(kernel: UOp, device: Device, context: PassContext) -> PassContext:
             break
         _show(kernel.arg.name, max(spent, done / len(trials)), speed)
         trial = Decisions({**best.places, name: place})
-        challenger = bench.build(trial)
-        if challenger is not leader:
+        try:
+            challenger = bench.build(trial)
+            if challenger is leader:
+                continue
             old, new = bench.race([leader, challenger])
-            if new < CLEAR_GAIN * old:
-                best, leader, speed = trial, challenger, speed * old / new
+        except (CompileError, MemoryError):
+            continue  # An alternative may need more than the device has.
+        if new < CLEAR_GAIN * old:
+            best, leader, speed = trial, challenger, speed * old / new
     _show(kernel.arg.name, 1, speed, end="\n")
     return context._replace(decide=best)
 

@@ -21,6 +21,10 @@ class DeviceError(UopError, RuntimeError):
     """A device that is unknown or unusable, or operands on different devices."""
 
 
+class UnusableDeviceError(DeviceError):
+    """A device that is there but cannot be opened, so that later ones of its kind may be."""
+
+
 class RankError(UopError, RuntimeError):
     """Ranks of a job that cannot work together, as when they disagree on what to compute."""
 

@@ -20,8 +20,8 @@ _TIME_TO_FORWARD = 0.2
 
 
 class Ending:
-    def __init__(self, leave: Callable[[], None], finalize: bool) -> None:
-        """`leave` returns once all ranks have called it. With `finalize`, MPI is then stopped."""
+    def __init__(self, leave: Callable[[], None], finalize: Callable[[], None] | None) -> None:
+        """`leave` returns once all ranks have called it. Then `finalize` stops MPI."""
         self._leave, self._finalize, self._process = leave, finalize, os.getpid()
         world = MPI.COMM_WORLD
         self._name = (
@@ -57,7 +57,7 @@ class Ending:
             return
         self._end()
         if self._finalize:
-            MPI.Finalize()
+            self._finalize()
 
     def _end(self) -> None:
         if not self._has_ended:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import threading
+from collections.abc import Callable
 
 from mpi4py import MPI
 
@@ -17,7 +18,7 @@ from uop_mpi.progress import Progress
 
 
 class Job:
-    def __init__(self, finalize: bool) -> None:
+    def __init__(self, finalize: Callable[[], None] | None) -> None:
         self.communicator = communicator = MPI.COMM_WORLD.Dup()
         self.progress = Progress(communicator)
         self._agreement = Agreement(communicator.Dup())

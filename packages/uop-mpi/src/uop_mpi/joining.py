@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from uop.catalog import LAUNCHER_VARIABLES
@@ -48,15 +50,19 @@ def _the_job() -> Job | None:
     return Job(finalize)
 
 
-def _start_mpi() -> bool:
-    """Whether it falls to uop to stop MPI, since the program had not started it."""
+def _start_mpi() -> Callable[[], None] | None:
+    """What stops MPI, if that falls to uop since the program had not started it."""
     import mpi4py  # noqa: PLC0415
 
+    from uop_mpi.home import Home  # noqa: PLC0415
+
+    home = Home()
     is_ours = "mpi4py.MPI" not in sys.modules
     if is_ours:
         # mpi4py would also do it as a forked child exits, and so end its parent's part in the job.
         mpi4py.rc.finalize = False
     try:
+        home.run(partial(import_module, "mpi4py.MPI"))  # This starts it.
         from mpi4py import MPI  # noqa: PLC0415
     except (ImportError, RuntimeError) as error:
         raise MissingPackageError(
@@ -70,16 +76,20 @@ def _start_mpi() -> bool:
             f"or set {_SWITCH}=0 for each process to work alone."
         )
     if not MPI.Is_initialized():
-        MPI.Init_thread()
+        home.run(MPI.Init_thread)
         is_ours = True
+    finalize = partial(home.run, MPI.Finalize) if is_ours else None
+    if finalize and not home.is_this_thread and MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        finalize()
+        raise RankError("this MPI serves one thread alone, so import uop in the main thread")
     launched = next((int(os.environ[name]) for name in _SIZES if name in os.environ), None)
     if launched not in (None, size := MPI.COMM_WORLD.size):
-        if is_ours:
-            MPI.Finalize()
+        if finalize:
+            finalize()
         name, version = MPI.get_vendor()
         raise RankError(
             f"the launcher started {launched} ranks, but {name} {'.'.join(map(str, version))} "
             f"sees {size}: the two are of different MPIs. Use that library's own "
             "mpiexec, or name the launcher's library in MPI4PY_LIBMPI."
         )
-    return is_ours
+    return finalize

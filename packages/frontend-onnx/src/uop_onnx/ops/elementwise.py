@@ -13,6 +13,8 @@ from uop import Tensor
 from uop_onnx.registry import Call, operator
 from uop_onnx.values import Value, as_tensor, read
 
+_EXACT_IN_ANY_FLOAT = 256
+"""The integers up to this are, even in bfloat16."""
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": uop.abs,
     "Acos": uop.acos,
@@ -78,13 +80,23 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 def power(base: Value, exponent: Value, *, call: Call) -> Tensor:
     x = as_tensor(base, call.device)
     is_number = isinstance(exponent, np.ndarray) and exponent.size == 1 and exponent.ndim <= x.ndim
-    if is_number and x.dtype.is_float:
+    if is_number and abs(number := read(exponent).item()) <= _EXACT_IN_ANY_FLOAT:
         # A Python number lets small powers, as in a normalisation or a GELU, be products.
-        return x ** float(read(exponent).item())
+        if x.dtype.is_float:
+            return x ** float(number)
+        if isinstance(number, int) and number >= 0:
+            return x**number
     y = as_tensor(exponent, call.device)
-    if x.dtype.is_integer and y.dtype.is_float:
-        return (x.astype(uop.float64) ** y).astype(x.dtype)
-    return (x ** (y if x.dtype.is_float else y.astype(x.dtype))).astype(x.dtype, copy=False)
+    if y.dtype.is_float:
+        result = (x if x.dtype.is_float else x.astype(uop.float64)) ** y
+    elif x.dtype.is_float:  # A large exponent would lose its parity as a float.
+        wide = x.astype(uop.result_type(x.dtype, uop.float32), copy=False)
+        size = abs(wide) ** y
+        result = uop.where(y % 2 == 1, uop.copysign(size, wide), size)
+    else:  # A fraction is truncated, which leaves only the powers of 1 and -1.
+        whole = x.astype(uop.int64) ** uop.where(y < 0, y % 2, y).astype(uop.int64)
+        result = uop.where((y < 0) & (abs(x) != 1), 0, whole)
+    return result.astype(x.dtype, copy=False)
 
 
 @operator("Max")

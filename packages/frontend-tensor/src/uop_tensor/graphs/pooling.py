@@ -105,12 +105,15 @@ def _spread(pooled: UOp, like: UOp) -> UOp:
 
 
 def _first_largest(values: UOp, labels: UOp, inside: UOp | None) -> UOp:
-    """The least of the labels of each region's largest taps."""
-    is_largest = values.eq(_spread(largest(values), values)) | values.ne(values)
+    """The label of each region's first largest tap or, as in PyTorch, of its last NaN."""
+    is_largest = values.eq(_spread(largest(values), values))
     if inside is not None:
         is_largest = is_largest & tensors.expand(inside, values.shape)
-    candidates = is_largest.where(tensors.expand(labels, values.shape), labels.dtype.max)
-    return tensors.reduce(candidates, Ops.MIN, tap_axes(values))
+    labels = tensors.expand(labels, values.shape)
+    # A complement is negative, and is least for the last label.
+    candidates = values.ne(values).where(~labels, is_largest.where(labels, labels.dtype.max))
+    least = tensors.reduce(candidates, Ops.MIN, tap_axes(values))
+    return least.maximum(~least)
 
 
 def largest_positions(values: UOp, cuts: Cuts) -> UOp:

@@ -144,7 +144,10 @@ class Writer:
             if not parts:
                 self.require(f"not {name}")
             elif branch.type is dict:
-                self.require(f"tuple({name}) == {self.refer(branch.keys)}")
+                keys = f"tuple({name})"
+                if branch.spelling is not None:
+                    keys = f"{self.refer(trees.spelling_of)}({keys})"
+                self.require(f"{keys} == {self.refer(branch.spelling or branch.keys)}")
                 self.add(f"{_listed(parts)} = {name}.values()")
             else:
                 self.require(f"len({name}) == {len(parts)}")

@@ -16,13 +16,22 @@ class Branch(NamedTuple):
     keys: tuple[Hashable, ...] | range
     factory: Any = None
     """That of a `defaultdict`."""
+    spelling: Hashable = None
+    """Tells apart a dict's keys that are equal, such as 1 and True. Strings need none."""
 
 
 Structure = tuple[Branch | None, ...]
 """In prefix order. `None` is a leaf."""
 
 _LEAVES = frozenset({Tensor, int, float, bool, str, type(None)})
+_STRINGS = frozenset({str})
 _MAX_BRANCHES_ON_A_PATH = 1000
+
+
+def spelling_of(key: Any) -> Hashable:
+    if isinstance(key, tuple):
+        return type(key), *map(spelling_of, key)
+    return type(key), key.hex() if isinstance(key, float) else key
 
 
 def _split(value: Any) -> tuple[Branch, Sequence[Any]] | None:
@@ -32,9 +41,9 @@ def _split(value: Any) -> tuple[Branch, Sequence[Any]] | None:
     if kind is slice:
         return Branch(kind, range(3)), (value.start, value.stop, value.step)
     if kind is dict or kind is OrderedDict or kind is defaultdict:
-        return Branch(kind, tuple(value), getattr(value, "default_factory", None)), [
-            *value.values()
-        ]
+        keys, factory = tuple(value), getattr(value, "default_factory", None)
+        spelling = None if _STRINGS.issuperset(map(type, keys)) else spelling_of(keys)
+        return Branch(kind, keys, factory, spelling), [*value.values()]
     if dataclasses.is_dataclass(kind):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
         fields.update(getattr(value, "__dict__", {}))

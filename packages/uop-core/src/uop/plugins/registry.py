@@ -15,7 +15,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from uop import catalog
-from uop.errors import DeviceError, MissingPackageError, OptionError, PluginError
+from uop.errors import (
+    DeviceError,
+    MissingPackageError,
+    OptionError,
+    PluginError,
+    UnusableDeviceError,
+)
 from uop.plugins.hookspecs import HOOKS_VERSION
 from uop.plugins.index import Index
 from uop.plugins.loading import (
@@ -124,6 +130,8 @@ def _usable_devices(index: Index) -> Iterator[Device]:
         for number in range(_MOST_DEVICES_OF_A_KIND):
             try:
                 device = _open(index, kind, number)
+            except UnusableDeviceError:
+                continue
             except DeviceError:
                 break
             if device.base is not None:  # A part of one that is listed already.
