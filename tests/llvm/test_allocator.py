@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from support.cpu_kernels import cpu
+from support.interrupts import interrupt
 from uop.errors import DeviceError
 from uop_llvm import host
 from uop_llvm.allocator import Allocator
@@ -103,6 +104,71 @@ def test_a_block_is_given_back_though_its_neighbours_in_a_huge_page_live():
     assert before - host.memory_in_use() > 70 * MIB
     for number, block in enumerate(blocks):
         assert (block.host_array() == 4 * number + 3).all()
+
+
+def test_a_block_that_the_collector_returned_keeps_what_its_next_user_writes():
+    """That user may be another thread, before the collection is over."""
+    again, reused = [], []
+
+    class NextUser:
+        def __del__(self):
+            again.append(allocator.allocate(MIB).host_array())
+            again[-1][:] = 1
+
+    for order in (1, -1):
+        allocator = Allocator()
+        cycle = [allocator.allocate(MIB), NextUser()][::order]
+        address = cycle[::order][0].address
+        cycle.append(cycle)
+        gc.collect()  # What survives is put in the order in which it was reached.
+        del cycle
+        gc.collect()
+        reused.append(again[-1].ctypes.data == address)
+        assert again[-1].all()
+    assert any(reused)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_block_that_the_collector_returned_is_still_given_back():
+    allocator = Allocator()
+    cycle = [allocator.allocate(4 * MIB) for _ in range(8)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    blocks = [allocator.allocate(4 * MIB) for _ in range(8)]
+    for number in range(8):
+        blocks[number].host_array()[:] = 1
+    before = host.memory_in_use()
+    del blocks[1:]
+    allocator.empty()
+    assert before - host.memory_in_use() > 26 * MIB
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("nbytes", [100, MIB, 9 * MIB])
+def test_ctrl_c_at_any_point_leaves_blocks_pooled_apart_and_within_the_limit(nbytes):
+    def churn():
+        for _ in range(2):
+            [allocator.allocate(nbytes) for _ in range(3)]
+
+    def fresh():
+        allocator = Allocator()
+        allocator.idle_limit = 2 * nbytes
+        return allocator
+
+    allocator = fresh()
+    for point in range(interrupt(churn, -1).points):
+        allocator = fresh()
+        assert interrupt(churn, point).error
+        blocks = [allocator.allocate(nbytes) for _ in range(8)]
+        addresses = [block.address for block in blocks]
+        assert min(np.diff(sorted(addresses))) >= nbytes
+        assert nbytes != MIB or addresses[-1] - addresses[-2] == MIB  # They still share a slab.
+        last = blocks[-1].owner
+        while blocks:
+            del blocks[0]
+        assert allocator.idle_bytes <= 2 * nbytes
+        assert allocator.allocate(nbytes).owner is last
 
 
 def test_no_block_is_given_twice_amid_threads_and_garbage_collection():

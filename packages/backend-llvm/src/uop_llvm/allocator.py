@@ -1,15 +1,14 @@
 """A pooling allocator. Filling fresh pages takes some thirty times as long as filling used ones.
 
 Memory is 64-byte aligned and private to the process. It comes back through `__del__`, which may
-run in any thread and in the middle of any line here, so nothing in this module waits for a lock.
+run in any thread and in the middle of any line here, and Ctrl-C may end any line. So there is no
+lock. An idle block is in one list, and belongs to whoever pops it.
 """
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
-from collections import deque
+import itertools
+from collections import defaultdict, deque
 
 import numpy as np
 
@@ -32,7 +31,11 @@ class _Allocation(HostMemory):
     allocator: Allocator
 
     def __del__(self) -> None:
-        self.allocator.release(self.owner)
+        try:
+            allocator = self.allocator
+        except AttributeError:  # Ctrl-C came as it was made. Its block is freed instead.
+            return
+        allocator.release(self.owner)
 
 
 class Allocator:
@@ -41,15 +44,12 @@ class Allocator:
         self.idle_limit = min(self.capacity // 8, _IDLE_LIMIT)
         """The most bytes kept in large blocks that nobody uses."""
         self._small: dict[int, list[Block]] = {}
-        self._forget_large()
-        _allocators.add(self)
-
-    def _forget_large(self) -> None:
-        self._lock, self._pages = threading.Lock(), Pages()
-        self._returned: deque[Block] = deque()  # Not yet filed, since the lock was taken.
-        self._by_size: dict[int, deque[Block]] = {}
-        self._by_age: dict[int, Block] = {}  # By address, with the longest idle first.
+        self._large: defaultdict[int, deque[tuple[int, Block]]] = defaultdict(deque)
+        """By size, each after the number of its release. The longest idle is first."""
+        self._releases = itertools.count()
+        self._pages = Pages()
         self.idle_bytes = 0
+        """In large blocks. A race or an interrupt can leave it off, until `_trim` counts again."""
 
     def allocate(self, nbytes: int) -> HostMemory:
         if nbytes < 0:
@@ -65,18 +65,22 @@ class Allocator:
         self, block: Block, *, large: int = _LARGE, limit: int = _IDLE_PER_SMALL_CLASS
     ) -> None:
         # The constants are bound as defaults, since a module's names may be gone at shutdown.
-        if block.size > large:
-            self._returned.append(block)
-            self._file_returned(self.idle_limit)
-            return
-        idle = self._small.setdefault(block.size, [])
-        if len(idle) * block.size < limit:
-            idle.append(block)
+        size = block.size
+        if size <= large:
+            idle = self._small.setdefault(size, [])
+            if len(idle) * size < limit:
+                idle.append(block)
+        elif size <= self.idle_limit:
+            self.idle_bytes += size
+            self._large[size].append((next(self._releases), block))
+            if self.idle_bytes > self.idle_limit:
+                self._trim()
 
     def empty(self) -> None:
         """Give all idle memory back to the system."""
         self._small.clear()
-        self._file_returned(0)
+        self._large.clear()
+        self.idle_bytes = 0
 
     def _reuse_small(self, size: int) -> Block | None:
         try:
@@ -85,35 +89,24 @@ class Allocator:
             return None
 
     def _reuse_large(self, size: int) -> Block | None:
-        if not self._lock.acquire(blocking=False):
+        try:
+            _, block = self._large[size].pop()  # The last one returned is most likely in cache.
+        except IndexError:
             return None
-        try:
-            idle = self._by_size.get(size)
-            if not idle:
-                return None
-            block = idle.pop()  # The last one returned is the most likely to be in cache.
-            del self._by_age[block.address]
-            self.idle_bytes -= size
-            return block
-        finally:
-            self._lock.release()
+        self.idle_bytes -= size
+        return block
 
-    def _file_returned(self, limit: int) -> None:
-        if not self._lock.acquire(blocking=False):
-            return
-        try:
-            while self._returned:
-                block = self._returned.popleft()
-                if block.size <= limit:
-                    self._by_size.setdefault(block.size, deque()).append(block)
-                    self._by_age[block.address] = block
-                    self.idle_bytes += block.size
-            while self.idle_bytes > limit:
-                oldest = self._by_age.pop(next(iter(self._by_age)))
-                self._by_size[oldest.size].popleft()
-                self.idle_bytes -= oldest.size
-        finally:
-            self._lock.release()
+    def _trim(self) -> None:
+        """Free the blocks that have been idle longest, down to the limit."""
+        while True:
+            lists = {size: idle for size, idle in self._large.copy().items() if idle}
+            self.idle_bytes = total = sum(size * len(idle) for size, idle in lists.items())
+            if total <= self.idle_limit:
+                return
+            try:
+                min(lists.values(), key=lambda idle: idle[0][0]).popleft()
+            except IndexError:  # Another thread was first.
+                continue
 
     def _create(self, nbytes: int, size: int) -> Block:
         block = self._try_to_create(nbytes, size)
@@ -140,15 +133,3 @@ class Allocator:
 def _from_heap(size: int) -> Block:
     backing = np.empty(size + ALIGNMENT, np.uint8)
     return Block(backing.ctypes.data + ALIGNMENT - 1 & -ALIGNMENT, size, backing)
-
-
-_allocators: weakref.WeakSet[Allocator] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    """Another thread may have been filing blocks. Idle ones would be copied on write anyway."""
-    for allocator in _allocators:
-        allocator._forget_large()
-
-
-os.register_at_fork(after_in_child=_after_fork)

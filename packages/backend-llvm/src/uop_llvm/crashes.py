@@ -12,9 +12,11 @@ import faulthandler
 import signal
 import struct
 import sys
+from functools import partial
 from itertools import count
 from pathlib import Path
 
+from uop_llvm.finalizers import when_dropped
 from uop_llvm.jit import Library
 from uop_llvm.target import Target
 
@@ -41,39 +43,32 @@ class Labels:
     """The table that the handler reads. Its memory is never freed, and costs nothing until used."""
 
     def __init__(self, address: int) -> None:
-        self.rows = (ctypes.c_char * (_ROWS * _ROW.size)).from_address(address)
-        self.free: list[int] = []
+        self._rows = memoryview((ctypes.c_char * (_ROWS * _ROW.size)).from_address(address))
+        self._free: list[int] = []
         self._unused = count()
 
-    def add(self, name: str, start: int, nbytes: int) -> Label:
+    def add(self, name: str, library: Library, start: int, nbytes: int) -> None:
+        """Name some of a library's code, for as long as it is loaded."""
         try:
-            row = self.free.pop()
+            row = self._free.pop()
         except IndexError:
             row = next(self._unused)
         if row < _ROWS:
-            _ROW.pack_into(self.rows, row * _ROW.size, start, nbytes, name.encode(errors="replace"))
-        return Label(self, row)
+            when_dropped(library, partial(self._remove, row))
+            text = name.encode(errors="replace")
+            _ROW.pack_into(self._rows, row * _ROW.size, start, nbytes, text)
 
-
-class Label:
-    """A kernel's row in the table, for as long as this lives."""
-
-    def __init__(self, labels: Labels, row: int) -> None:
-        self._labels, self._row = labels, row
-
-    def __del__(self, rows: int = _ROWS, layout: struct.Struct = _ROW) -> None:
-        # The constants are bound as defaults, since a module's names may be gone at shutdown.
-        if self._row < rows:
-            layout.pack_into(self._labels.rows, self._row * layout.size, 0, 0, b"")
-            self._labels.free.append(self._row)
+    def _remove(self, row: int) -> None:
+        _ROW.pack_into(self._rows, row * _ROW.size, 0, 0, b"")
+        self._free.append(row)
 
 
 def watch(library: Library) -> Labels:
     """Install the handler that a library holds, on Linux. Calling this again changes nothing."""
-    libc, table = ctypes.CDLL(None), (ctypes.c_void_p * 2).from_address(library[_TABLE])
+    libc, table = ctypes.CDLL(None), (ctypes.c_size_t * 2).from_address(library[_TABLE])
     libc.calloc.restype = ctypes.c_void_p
     if not table[0]:
-        table[:] = libc.calloc(_ROWS, _ROW.size), _ROWS
+        table[:] = [libc.calloc(_ROWS, _ROW.size), _ROWS]
 
     def handler_of(number: int) -> int:
         action = ctypes.create_string_buffer(_ACTION.size)

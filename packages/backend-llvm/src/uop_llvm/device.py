@@ -14,6 +14,7 @@ from uop.ir import UOp
 from uop.plugins.registry import get_device
 from uop.runtime.description import Description
 from uop.runtime.device import MOST_PARTS, Binary, Device, HostFunction, Invocation
+from uop.runtime.locks import after_fork
 from uop.settings import Options, current_options
 from uop_codegen.linearize import linearize
 from uop_llvm import jit
@@ -37,6 +38,7 @@ class CpuDevice(Device):
         self.base = base = get_device("cpu") if index else None
         self._allocator: Allocator = base._allocator if isinstance(base, CpuDevice) else Allocator()
         self.queue = CpuQueue(self._allocator)
+        after_fork(self._allocator.empty)  # Idle blocks would be copied when either process wrote.
 
     def default_threads(self) -> int:
         return the_pool().cores
@@ -72,8 +74,8 @@ class CpuDevice(Device):
         exports = (KERNEL, NEED) if needs_scratch else (KERNEL,)
         library = jit.link(binary.code, exports, {PARALLEL: the_pool(self._index).parallel})
         # The kernel's function comes first in its code, which is shorter than the whole object.
-        label = crash_labels().add(binary.name, library[KERNEL], len(binary.code))
-        return Program(library[KERNEL], library[NEED] if needs_scratch else 0, library, label)
+        crash_labels().add(binary.name, library, library[KERNEL], len(binary.code))
+        return Program(library[KERNEL], library[NEED] if needs_scratch else 0, library)
 
     def prepare(self, invocations: Sequence[Invocation]) -> Batch:
         return Batch(invocations, the_pool(self._index))

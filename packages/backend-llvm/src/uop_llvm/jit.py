@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import itertools
 import os
-import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -18,6 +17,7 @@ from typing import Any, ParamSpec, TypeVar
 import llvmlite.binding as llvm
 
 from uop.errors import CompileError
+from uop_llvm.finalizers import when_dropped
 from uop_llvm.target import Target, host_target
 
 P = ParamSpec("P")
@@ -34,10 +34,8 @@ os.register_at_fork(
 _LIBRARIES_IN_A_LINKER = 32
 """A linker keeps 9 KB for each library that it has ever had, so a new one takes over in time."""
 _library_numbers = itertools.count()
-_linkers: dict[int, Any] = {}
-"""Of each live library. If it alone held its linker, the collector might close that one first."""
 _abandoned: list[object] = []
-"""What is never to be freed."""
+"""The variables of calls that were cut short, which are never to be finalised."""
 
 
 def exclusive(function: Callable[P, R]) -> Callable[P, R]:
@@ -53,41 +51,29 @@ def exclusive(function: Callable[P, R]) -> Callable[P, R]:
         try:
             with _LOCK:
                 return function(*args, **kwargs)
-        except KeyboardInterrupt as error:
-            for frame, _ in traceback.walk_tb(error.__traceback__):
-                _abandoned.extend(frame.f_locals.values() if frame.f_code is not own else ())
+        except CompileError:
+            raise
+        except BaseException as error:  # A signal's handler may raise anything.
+            for frame, _ in itertools.islice(traceback.walk_tb(error.__traceback__), 1, None):
+                _abandoned.extend(frame.f_locals.values())
             raise
         finally:
             while not was_held and _LOCK._is_owned():
                 _LOCK.release()
 
-    own = locked.__code__
     return locked
 
 
 class Library:
     """Linked code, which is freed when the last reference goes."""
 
-    def __init__(self, tracker: Any, number: int) -> None:
-        self._tracker, self._number = tracker, number
+    def __init__(self, tracker: Any, exports: Iterable[str]) -> None:
+        self._addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        when_dropped(self, exclusive(tracker.close))
 
     def __getitem__(self, symbol: str) -> int:
         """The address of an exported symbol."""
-        return int(self._tracker[symbol])
-
-    def detach(self) -> None:
-        """Keep the code until the process ends."""
-        self._tracker.detach()
-        _abandoned.append(self)
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing() and hasattr(self, "_number"):  # Not if an interrupt cut it short.
-            self._free()
-
-    @exclusive
-    def _free(self) -> None:
-        self._tracker.close()
-        del _linkers[self._number]
+        return self._addresses[symbol]
 
 
 @exclusive
@@ -139,7 +125,7 @@ def emit_assembly(source: str, target: Target) -> str:
 
 
 @exclusive
-def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+def link(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Library:
     """Load an object as a library of its own, so that its symbols clash with no other's."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports:
@@ -147,11 +133,10 @@ def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Lib
     for name, address in imports.items():
         builder.import_symbol(name, address)
     number = next(_library_numbers)
-    linker = _linkers[number] = _linker(number // _LIBRARIES_IN_A_LINKER)
+    linker = _linker(number // _LIBRARIES_IN_A_LINKER)
     try:
-        return Library(builder.link(linker, f"uop{number}"), number)
+        return Library(builder.link(linker, f"uop{number}"), exports)
     except RuntimeError as error:
-        del _linkers[number]
         raise CompileError(f"LLVM cannot link a kernel: {error}") from error
 
 
@@ -188,6 +173,7 @@ def _data_layout(target: Target) -> str:
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
+    """Inside LLVM each library shares in its linker, which so lasts until the last one goes."""
     # JITLink keeps a library's sections together, which the small code model relies on.
     return llvm.create_lljit_compiler(
         _machine(host_target(), False), use_jit_link=True, suppress_errors=True

@@ -8,10 +8,14 @@ Each block still goes back to the system by itself, when its last reference goes
 from __future__ import annotations
 
 import mmap
-import threading
+from collections import deque
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+
+from uop_llvm.finalizers import when_dropped
 
 HUGE_PAGE = 2 << 20
 MOST_IN_A_SLAB = 8 << 20
@@ -30,57 +34,57 @@ class _Mapping:
     """Pages that are never touched cost nothing, so neither does the slack that aligns these."""
 
     def __init__(self, size: int, huge: int) -> None:
-        self.pages = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-        start = np.frombuffer(self.pages, np.uint8).ctypes.data
-        self._slack = -start % HUGE_PAGE
-        self.address = start + self._slack
-        self.advise(getattr(mmap, "MADV_HUGEPAGE", None), 0, huge)
+        self._pages = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        self._bytes = np.frombuffer(self._pages, np.uint8)
+        self._slack = -self._bytes.ctypes.data % HUGE_PAGE
+        self.address = self._bytes.ctypes.data + self._slack
+        self._advise("MADV_HUGEPAGE", 0, huge)
 
-    def advise(self, advice: int | None, offset: int, size: int) -> None:
-        if advice is None or not size:
-            return
-        try:  # noqa: SIM105 - at shutdown, the name `contextlib` may be gone
-            self.pages.madvise(advice, self._slack + offset, size)
-        except OSError:
-            pass  # The system may have been built without huge pages.
+    def part(self, offset: int, size: int) -> object:
+        """Stands for pages that go back to the system with it, and are never used again.
 
+        It is an array because the collector ignores those. Any other object in a cycle would count
+        as dropped, even as its block went back to the pool and on to another thread.
+        """
+        part = self._bytes[self._slack + offset :][:size]
+        when_dropped(part, partial(self._discard, offset, size))
+        return part
 
-class _Part:
-    """Of a slab. Its addresses are never used again."""
+    def _discard(self, offset: int, size: int) -> None:
+        # Or the system would in time fill the gap, to make a huge page of what is left around it.
+        self._advise("MADV_NOHUGEPAGE", offset, size)
+        self._advise("MADV_DONTNEED", offset, size)
 
-    # Or the system would in time fill the gap again, to make a huge page of what is left around it.
-    _FAREWELL = (getattr(mmap, "MADV_NOHUGEPAGE", None), mmap.MADV_DONTNEED)
-
-    def __init__(self, slab: _Mapping, offset: int, size: int) -> None:
-        self.slab, self.offset, self.size = slab, offset, size
-
-    def __del__(self) -> None:
-        for advice in self._FAREWELL:
-            self.slab.advise(advice, self.offset, self.size)
+    def _advise(self, advice: str, offset: int, size: int) -> None:
+        if size and hasattr(mmap, advice):
+            with suppress(OSError):  # The system may have been built without huge pages.
+                self._pages.madvise(getattr(mmap, advice), self._slack + offset, size)
 
 
 class Pages:
-    """Never waits for its lock, since a finalizer or a signal may allocate in the middle of it."""
+    """Has no lock: whoever carves a slab takes it out first, and anyone else starts another."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._slab: _Mapping | None = None
-        self._used = 0
+        self._open: deque[tuple[_Mapping, int]] = deque(maxlen=1)
+        """A slab, and how many of its bytes are used."""
 
     def take(self, nbytes: int, size: int) -> Block:
         """A block of `size` bytes, of which the first request will fill `nbytes`."""
-        if size <= MOST_IN_A_SLAB and self._lock.acquire(blocking=False):
-            try:
-                return self._carve(size)
-            finally:
-                self._lock.release()
+        if size <= MOST_IN_A_SLAB:
+            return self._carve(size)
         # A huge page is resident as a whole, so the part that only the tail would use stays small.
         mapping = _Mapping(size, nbytes & -HUGE_PAGE)
         return Block(mapping.address, size, mapping)
 
     def _carve(self, size: int) -> Block:
         room = size + mmap.PAGESIZE - 1 & -mmap.PAGESIZE
-        if self._slab is None or self._used + room > _SLAB:
-            self._slab, self._used = _Mapping(_SLAB, _SLAB), 0
-        offset, self._used = self._used, self._used + room
-        return Block(self._slab.address + offset, size, _Part(self._slab, offset, room))
+        slab, used = self._slab_with(room)
+        self._open.append((slab, used + room))
+        return Block(slab.address + used, size, slab.part(used, room))
+
+    def _slab_with(self, room: int) -> tuple[_Mapping, int]:
+        with suppress(IndexError):
+            slab, used = self._open.pop()
+            if used + room <= _SLAB:
+                return slab, used
+        return _Mapping(_SLAB, _SLAB), 0

@@ -39,9 +39,8 @@ class Pool:
 @jit.exclusive
 @cache
 def _library(index: int) -> jit.Library:
-    library = jit.link(_pool_code(), (PARALLEL, _REPLAY, _FORGET_WORKERS, *crashes.EXPORTS), {})
-    library.detach()  # Workers are still inside this code while the interpreter shuts down.
-    return library
+    """It is never dropped, since workers are inside this code until the process ends."""
+    return jit.link(_pool_code(), (PARALLEL, _REPLAY, _FORGET_WORKERS, *crashes.EXPORTS), {})
 
 
 @cache

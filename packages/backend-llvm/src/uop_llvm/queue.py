@@ -19,7 +19,6 @@ from uop.dtypes import DType, Scalar
 from uop.runtime.device import Event, HostFunction, Invocation, Memory, Queue
 from uop.settings import Options
 from uop_llvm.allocator import Allocator
-from uop_llvm.crashes import Label
 from uop_llvm.jit import Library
 from uop_llvm.memory import HostMemory
 from uop_llvm.pool import MAX_THREADS, Pool
@@ -39,7 +38,6 @@ class Program(NamedTuple):
     need: int
     """The address of the function that gives the kernel's bytes of scratch, or 0 for none."""
     library: Library
-    label: Label
 
 
 class Batch:

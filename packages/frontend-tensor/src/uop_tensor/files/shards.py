@@ -54,7 +54,7 @@ def load(index: Path, read: Reader, keep: Callable[[str], bool]) -> dict[str, Te
     for shard, held in names.items():
         with _opened(index.parent / shard, held):
             pass
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for shard, held in names.items():
         with _opened(index.parent / shard, held) as (file, header):
             tensors |= {name: read(file, header, name) for name in held}
