@@ -23,7 +23,7 @@ def failure_of(fault, folder):
             for name in listing.read_text().split():
                 Path(name).unlink(missing_ok=True)
     assert done.returncode != 0, done.stdout
-    assert "went on" not in done.stdout
+    assert "went on" not in done.stdout and not (folder / "went on").exists()
     assert not re.search(r"rank 0 of 2 .* was killed", done.stdout)
     return done.stdout
 

@@ -22,7 +22,8 @@ def run_job(ranks, script, *arguments, timeout=240, through=(), **variables):
     launcher = os.environ.get("TEST_MPIEXEC", MPIEXEC)
     assert launcher, "there is no mpiexec beside this Python: pip install mpich"
     mark = secrets.token_hex(8)
-    folders = os.pathsep.join(str(CHECKOUT / name) for name in ("tests", "examples"))
+    own = [str(CHECKOUT / name) for name in ("tests", "examples")]
+    folders = os.pathsep.join(filter(None, [*own, os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"TEST_JOB": mark, "PYTHONPATH": folders, "OMP_NUM_THREADS": "1"}
     command = [launcher, "-n", str(ranks), *through, sys.executable, script, *map(str, arguments)]
     try:

@@ -46,7 +46,7 @@ def test_a_gpu_that_another_process_has_taken(machine, monkeypatch, error):
 
 
 def test_a_gpu_that_cannot_be_opened_hides_no_later_one(machine, monkeypatch):
-    monkeypatch.setattr(registry._index().devices["cuda"], "opened", {})
+    monkeypatch.delitem(registry._index().devices["cuda"].opened, ("cuda", 0), raising=False)
     monkeypatch.setattr(machine.gpus[0], "capability", 61)
     assert [name for name in uop.devices() if name.startswith("cuda")] == ["cuda:1"]
 

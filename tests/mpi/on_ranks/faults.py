@@ -52,6 +52,7 @@ elif IS_FAULTY and FAULT.startswith("is interrupted"):
     interrupt = mock.patch(f"uop_mpi.{wait}", side_effect=KeyboardInterrupt)
     with interrupt, contextlib.suppress(KeyboardInterrupt):
         x.numpy()
+    (FOLDER / "went on").touch()  # The launcher may cut off what is printed.
 elif IS_FAULTY and FAULT == "has no memory to read":
     full = mock.patch.object(type(get_device("cpu")), "allocate", side_effect=MemoryError)
     with full, contextlib.suppress(MemoryError):

@@ -74,6 +74,7 @@ class Ending:
             time.sleep(_TIME_TO_FORWARD)
         finally:
             MPI.COMM_WORLD.Abort(1)
+            os._exit(1)  # MPICH only asks its launcher, and returns.
 
 
 def _flush() -> None:
