@@ -127,6 +127,16 @@ def test_a_scalar_argument_arrives_exactly(factor, device):
     assert to.tolist() == [factor] * 2
 
 
+def test_a_numpy_scalar_with_dlpack_is_still_a_number():
+    class Scalar(np.float32):
+        __dlpack__ = None  # As in NumPy 2.6, whatever release this is.
+
+    captured = Scalar(3)
+    assert uop.kernel(lambda given: given * captured)(Scalar(0.5)) == 1.5
+    with pytest.raises(ValueError, match="cannot share the memory of a Scalar"):
+        uop.asarray(captured, copy=False)
+
+
 def test_bfloat16_is_a_dtype_like_the_others(device):
     to = np.zeros(2, ml_dtypes.bfloat16)
     scale(to, np.full(2, 1.5, to.dtype), ml_dtypes.bfloat16(3))

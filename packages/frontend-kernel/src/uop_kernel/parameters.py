@@ -19,6 +19,7 @@ from uop_kernel.captures import snapshot
 from uop_kernel.definition import Definition
 from uop_kernel.program import Program
 from uop_kernel.specialisation import NARROW, SMALL, ConstantKind, Kind, Measure, ScalarKind
+from uop_kernel.translate.values import is_array
 
 FindProgram = Callable[[Sequence[Kind], Mapping[Measure, int]], Program]
 _NUMBERS = (bool, int, float)
@@ -34,8 +35,7 @@ class Parameter(NamedTuple):
         return f"{self.kernel}(): `{self.name}`"
 
     def takes_as_array(self, value: object) -> bool:
-        is_array = hasattr(type(value), "__dlpack__") or hasattr(type(value), "__uop_wrap__")
-        return is_array and not isinstance(self.annotation, Const)
+        return is_array(value) and not isinstance(self.annotation, Const)
 
     def as_numpy(self, value: Any) -> NDArray[Any]:
         """The same memory as a plain array of a dtype that uop has."""

@@ -60,8 +60,9 @@ def asarray(
 
 
 def _share(obj: Any, dtype: DType | None, device: str) -> Tensor:
+    is_producer = hasattr(obj, "__dlpack__") and not isinstance(obj, np.generic)
     try:
-        array = dlpack.to_array(obj) if hasattr(obj, "__dlpack__") else np.asarray(obj, copy=False)
+        array = dlpack.to_array(obj) if is_producer else np.asarray(obj, copy=False)
     except ValueError:
         raise ValueError(f"copy=False cannot share the memory of a {type(obj).__name__}") from None
     if not host.can_share(array):

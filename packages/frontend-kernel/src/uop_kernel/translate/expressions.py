@@ -28,6 +28,7 @@ from uop_kernel.translate.values import (
     View,
     describe,
     from_python,
+    is_array,
     is_scalar,
     number,
 )
@@ -103,7 +104,7 @@ class Expressions(ABC):
             if isinstance(view, View):
                 view.place.is_writable = False
             return view
-        if hasattr(value, "__dlpack__") and not isinstance(value, type):
+        if is_array(value):
             raise RefusalError(
                 f"only a NumPy array of at most {MAX_UNROLLED} elements can be compiled in",
                 "Pass this array as an argument.",

@@ -104,6 +104,13 @@ class Unusable(NamedTuple):
         return RefusalError(self.problem, self.advice)
 
 
+def is_array(value: object) -> bool:
+    """A NumPy scalar is a number, though it has `__dlpack__` in newer releases."""
+    if isinstance(value, np.generic):
+        return False
+    return hasattr(type(value), "__dlpack__") or hasattr(type(value), "__uop_wrap__")
+
+
 def from_python(value: object) -> Value:
     """An object from outside the kernel, other than an array."""
     if isinstance(value, np.generic) and value.dtype in _NUMPY_DTYPES:
