@@ -1,8 +1,10 @@
 """The memory and disk caches, and what a user can see of compiling."""
 
 import dataclasses
+import errno
 import json
 import os
+import resource
 import subprocess
 import sys
 
@@ -93,22 +95,60 @@ def test_a_disk_hit_does_not_hide_work_that_was_asked_for(compiles, changes):
     assert [compiles(), compiles(**changes), compiles(**changes)] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"\xee"])
+DAMAGE = {
+    "emptied": lambda path: path.write_bytes(b""),
+    "cut_short": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "altered": lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\xee"),
+    "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
+    "a_pipe": lambda path: (path.unlink(), os.mkfifo(path)),
+    "a_dangling_link": lambda path: (path.unlink(), path.symlink_to("nothing")),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_entry_costs_one_compile(compiles, tmp_path, damage):
     compiles()
     for path in entries(tmp_path):
-        path.write_bytes(damage(path.read_bytes()))
+        DAMAGE[damage](path)
     assert [compiles(), compiles()] == [1, 0]
 
 
-def test_a_cache_that_cannot_be_written_costs_only_compiles(compiles, tmp_path, monkeypatch):
-    def full(*arguments):
-        raise OSError(28, "No space left on device")
+def test_an_entry_under_anothers_name_is_not_used(tmp_path):
+    cache = disk_cache.open_cache(str(tmp_path))
+    cache.store("first", 1, [b"code"])
+    (cache.folder / "first").rename(cache.folder / "second")
+    assert cache.load("second") is None
 
-    monkeypatch.setattr(os, "replace", full)
-    assert [compiles(), compiles(), entries(tmp_path)] == [1, 1, []]
+
+def test_a_disk_that_fills_up_in_a_write_costs_only_compiles(compiles, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would keep half a file.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        counts = [compiles(), compiles()]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (counts, entries(tmp_path)) == ([1, 1], [])
+    assert [compiles(), compiles()] == [1, 0]
+
+
+def test_a_read_only_cache_still_serves_what_it_has(compiles, monkeypatch):
+    """No permission stops root, so the calls that write fail as on a read-only mount."""
+
+    def refuse(*arguments, **keywords):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    compiles()
+    for name in ("open", "mkdir", "utime", "replace", "unlink"):
+        monkeypatch.setattr(os, name, refuse)
+    counts = [compiles(), compiles(optimize=False), compiles(optimize=False)]
+    monkeypatch.undo()
+    assert counts == [0, 1, 1]
+
+
+def test_a_folder_that_cannot_be_made_costs_only_compiles(compiles, tmp_path):
     (tmp_path / "file").touch()
-    assert compiles(cache_dir=tmp_path / "file") == 1
+    assert [compiles(cache_dir=tmp_path / "file") for _ in range(2)] == [1, 1]
 
 
 def test_the_cache_is_private(compiles, tmp_path):

@@ -1,12 +1,11 @@
 """A native crash names its kernel and shows the Python stack, and a program keeps its handlers."""
 
-import os
 import signal
-import subprocess
 import sys
-import textwrap
 
 import pytest
+
+from support.processes import run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="kernels are named on Linux only")
 
@@ -39,14 +38,8 @@ def the_users_function(bad):
 
 
 def run(tmp_path, before, after, threads=1):
-    script = tmp_path / "script.py"
-    script.write_text(f"{PRELUDE}\n{textwrap.dedent(before)}\n{textwrap.dedent(after)}")
-    environment = os.environ | {"UOP_THREADS": str(threads), "UOP_VERIFY": "0"}
-    environment.pop("PYTHONFAULTHANDLER", None)
-    command = [sys.executable, script]
-    return subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=120, check=False
-    )
+    environment = {"UOP_THREADS": str(threads), "PYTHONFAULTHANDLER": ""}
+    return run_script(tmp_path, PRELUDE, before, after, **environment)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,8 @@ def test_an_interrupted_call_does_not_keep_its_callers_variables():
     assert alive() is None
 
 
+# One that comes in a finalizer of llvmlite, with no frame of uop below it, is only printed.
+@pytest.mark.filterwarnings("ignore:.*ObjectRef.__del__")
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
 def test_ctrl_c_at_any_point_frees_nothing_twice_and_leaves_llvm_free(stride, monkeypatch):
     def compile_link_and_drop():

@@ -17,6 +17,7 @@ from typing import Any, ParamSpec, TypeVar
 import llvmlite.binding as llvm
 
 from uop.errors import CompileError
+from uop.runtime.exits import native_calls
 from uop_llvm.finalizers import when_dropped
 from uop_llvm.target import Target, host_target
 
@@ -49,7 +50,7 @@ def exclusive(function: Callable[P, R]) -> Callable[P, R]:
     def locked(*args: P.args, **kwargs: P.kwargs) -> R:
         was_held = _LOCK._is_owned()
         try:
-            with _LOCK:
+            with native_calls, _LOCK:
                 return function(*args, **kwargs)
         except CompileError:
             raise
