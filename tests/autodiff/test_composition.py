@@ -1,11 +1,13 @@
 """The transforms in every order, against formulas worked by hand."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 import uop
+from support.differences import assert_gradients, differences
 
 X = np.array([[0.5, -1.0, 2.0], [0.3, 0.7, -0.2]])
 
@@ -99,3 +101,41 @@ def test_has_aux_passes_other_results_out_with_no_gradient():
         uop.grad(function)(X)
     with pytest.raises(TypeError, match="pair"):
         uop.grad(uop.sum, has_aux=True)(X)
+
+
+@uop.kernel
+def iterated(x, counts, out):
+    """Its adjoint lacks the first loop, so the others are numbered otherwise there."""
+    for i in range(len(counts)):
+        out[i] = counts[i]
+    value, trip = x[0], 0
+    while trip < counts[0]:
+        value, trip = 1.1 * math.sin(value), trip + 1
+    trip = 0
+    while trip < counts[1]:
+        value, trip = x[1] * math.sin(value), trip + 1
+    return value
+
+
+def test_each_order_of_derivative_measures_its_own_loops():
+    counts, point = np.array([9, 2]), np.array([0.3, 1.1])
+    gradient = uop.grad(lambda x: iterated(x, counts, uop.zeros(2, dtype=uop.int64)))
+    expected = differences(lambda x: gradient(x).sum(), [point])
+    assert_gradients(lambda x: gradient(x).sum(), [point], expected)
+
+
+@uop.kernel
+def scaled_squares(x, out, unused):
+    for i in range(len(x)):
+        out[i] = x[i] * x[i] * 3
+
+
+def test_each_batch_around_a_kernel_has_its_own_size():
+    def function(x):
+        out = uop.zeros_like(x)
+        scaled_squares(x, out, 1.0)
+        return out
+
+    x = np.arange(24.0).reshape(2, 3, 4)
+    found = uop.vmap(elementwise_grad(uop.vmap(function)))(x)
+    np.testing.assert_array_equal(found.numpy(), 6 * x)

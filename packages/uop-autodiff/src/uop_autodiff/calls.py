@@ -51,6 +51,6 @@ def pull_back(
         measured = run(counter, buffers | dict.fromkeys(counts, none), scalars)
         for count in counts:
             trips = tensors.reshape(measured[count], ()).cast(dtypes.index)
-            scalars[trips_variable(count.slot).arg.name] = trips
+            scalars[trips_variable(call.arg.kernel, count.slot).arg.name] = trips
     written = run(backward, buffers, scalars)
     return {**starts, **{slot: x for (role, slot), x in written.items() if role is Role.COTANGENT}}

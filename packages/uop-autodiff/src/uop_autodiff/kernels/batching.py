@@ -6,6 +6,7 @@ import functools
 
 from uop.ir import Ops, UOp, loops, transform
 from uop.ir.loops import TRUE, Loop, memories_of
+from uop_autodiff.kernels.finishing import unused_name
 
 _MOST_EXAMPLES = 2**31 - 1
 
@@ -23,7 +24,7 @@ def batched_kernel(kernel: UOp, slots: frozenset[int]) -> UOp:
     """`slots` hold a batch, as all that are written must, but a status. Its size is appended."""
     nodes = kernel.toposort()[:-1]
     memories = memories_of(nodes)
-    size = UOp.variable(f"batch.{len(kernel.arg.scalars)}", 0, _MOST_EXAMPLES)
+    size = UOp.variable(unused_name(kernel, "batch"), 0, _MOST_EXAMPLES)
     example = loops.new_range(size)
 
     firsts = {

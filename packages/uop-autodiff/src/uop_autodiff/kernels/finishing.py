@@ -6,6 +6,7 @@ does need is then a matter of reachability, down to single slots of loops and br
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
@@ -41,6 +42,12 @@ class Derived(NamedTuple):
     kernel: UOp
     arguments: tuple[Argument, ...]
     writes: tuple[int, ...]
+
+
+def unused_name(kernel: UOp, stem: str) -> str:
+    """No scalar's name starts with it, however often the kernel was derived or batched before."""
+    names = (f"{stem}.{number}" for number in itertools.count())
+    return next(name for name in names if not any(x.startswith(name) for x in kernel.arg.scalars))
 
 
 def finish(

@@ -17,7 +17,7 @@ from uop.ir import Ops, UOp
 from uop.ir.blocks import Block
 from uop.ir.loops import TRUE, Loop
 from uop_autodiff.kernels.builder import within
-from uop_autodiff.kernels.finishing import Argument, Derived, Role
+from uop_autodiff.kernels.finishing import Argument, Derived, Role, unused_name
 from uop_autodiff.kernels.replay import Replay, product
 from uop_autodiff.kernels.structure import Structure
 
@@ -25,9 +25,9 @@ _SPARE_TRIPS = 2
 """A test of convergence may round otherwise than it did when its loop was measured."""
 
 
-def trips_variable(number: int) -> UOp:
+def trips_variable(kernel: UOp, number: int) -> UOp:
     """The scalar argument that gives the most trips of the kernel's loop with this number."""
-    return UOp.variable(f"trips.{number}", 0, 2**48)
+    return UOp.variable(f"{unused_name(kernel, 'trips')}.{number}", 0, 2**48)
 
 
 def is_trips(name: str) -> bool:
@@ -73,10 +73,10 @@ class TapedReplay(Replay):
         self._recorded -= owned
 
     def _bound(self, loop: UOp) -> UOp:
-        known = self.structure.most_trips(loop)
-        if known is not None:
+        structure = self.structure
+        if (known := structure.most_trips(loop)) is not None:
             return known
-        return trips_variable(self.structure.loops.index(loop)) + _SPARE_TRIPS
+        return trips_variable(structure.kernel, structure.loops.index(loop)) + _SPARE_TRIPS
 
     def new_tape(self, node: UOp, dtype: DType, around: Sequence[UOp]) -> None:
         memory = self.builder.alloc(dtype, product(map(self._bound, around)))
@@ -145,8 +145,8 @@ class _TripCounter(Replay):
 
 def trip_counter(structure: Structure, adjoint: Derived) -> Derived | None:
     """The kernel that measures the loops whose tapes have no size yet, if there are any."""
-    names = adjoint.kernel.arg.scalars
-    numbers = [n for n in range(len(structure.loops)) if trips_variable(n).arg.name in names]
+    variables = [trips_variable(structure.kernel, n) for n in range(len(structure.loops))]
+    numbers = [n for n, x in enumerate(variables) if x.arg.name in adjoint.kernel.arg.scalars]
     if not numbers:
         return None
     counter = _TripCounter(structure, numbers)
