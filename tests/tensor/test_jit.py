@@ -410,7 +410,8 @@ class TestRepeatedCalls:
 def test_dict_keys_that_are_equal_but_of_other_types_have_their_own_traces():
     jitted = uop.jit(lambda table: {key: x + len(repr(key)) for key, x in table.items()})
     x = uop.asarray([0.0])
-    for key in (1, 1.0, True, 0.0, -0.0, (1,), (True,), 1):
+    zeros, sets = np.array([0.0, -0.0], np.float32), (frozenset({1}), frozenset({True}))
+    for key in (1, 1.0, True, 0.0, -0.0, (1,), (True,), 1, *zeros, *sets, "a", np.str_("a")):
         for _ in range(4):  # The later calls take a shortcut.
             ((found, y),) = jitted({key: x}).items()
             assert (repr(found), y.item()) == (repr(key), len(repr(key)))

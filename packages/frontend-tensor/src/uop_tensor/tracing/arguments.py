@@ -17,7 +17,7 @@ from uop_tensor.cells import StoredCell, stand_in
 from uop_tensor.operands import device_named
 from uop_tensor.shapes import Shape
 from uop_tensor.tensor import Tensor, from_cell
-from uop_tensor.tracing.scalars import Exactly, Kind, kind_of
+from uop_tensor.tracing.scalars import Kind, exactly, kind_of
 from uop_tensor.tracing.symbols import Symbol, symbol
 from uop_tensor.tracing.trace import Trace
 from uop_tensor.views import Layout, Step, View
@@ -87,10 +87,6 @@ class Arguments:
 
 
 def by_value(leaf: Any) -> Hashable:
-    if isinstance(leaf, np.generic):
-        return Exactly(type(leaf), leaf.tobytes())
-    if isinstance(leaf, float):
-        return Exactly(type(leaf), leaf.hex())
     try:
         hash(leaf)
     except TypeError:
@@ -99,7 +95,7 @@ def by_value(leaf: Any) -> Hashable:
             "it has no hash. Pass tensors, numbers or hashable values, in tuples, lists, dicts or "
             "dataclasses."
         ) from None
-    return Exactly(type(leaf), leaf)
+    return exactly(leaf)
 
 
 def _with_variables(shape: Shape, view: View, trace: Trace) -> View:

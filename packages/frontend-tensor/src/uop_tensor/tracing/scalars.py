@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from uop import dtypes
 from uop.dtypes import DType, Scalar
 from uop.ir import Ops, UOp
@@ -29,6 +31,18 @@ class Exactly(NamedTuple):
 
     type: type
     value: Any
+
+
+def exactly(value: Any) -> Exactly:
+    """Unequal also for the two zeros, and for containers of values that it tells apart."""
+    kind = type(value)
+    if issubclass(kind, np.generic):
+        return Exactly(kind, (value.dtype, value.tobytes()))
+    if issubclass(kind, float):
+        return Exactly(kind, value.hex())
+    if issubclass(kind, tuple | frozenset):
+        return Exactly(kind, tuple(map(exactly, value)))
+    return Exactly(kind, value)
 
 
 # Narrow bounds settle most comparisons, and show that a product of two sizes cannot overflow.

@@ -19,7 +19,7 @@ from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments, by_value
 from uop_tensor.tracing.executable import Executable
-from uop_tensor.tracing.scalars import Kind, kind_of, variable_name
+from uop_tensor.tracing.scalars import Kind, exactly, kind_of, variable_name
 from uop_tensor.tracing.trace import ACTIVE
 
 DECLINED: Any = object()
@@ -144,16 +144,21 @@ class Writer:
             if not parts:
                 self.require(f"not {name}")
             elif branch.type is dict:
-                keys = f"tuple({name})"
-                if branch.spelling is not None:
-                    keys = f"{self.refer(trees.spelling_of)}({keys})"
-                self.require(f"{keys} == {self.refer(branch.spelling or branch.keys)}")
+                self._test_keys(name, branch)
                 self.add(f"{_listed(parts)} = {name}.values()")
             else:
                 self.require(f"len({name}) == {len(parts)}")
                 self.add(f"{_listed(parts)} = {name}")
             waiting += reversed(parts)
         return leaves
+
+    def _test_keys(self, name: str, branch: trees.Branch) -> None:
+        if branch.spelling is not None:
+            self.require(f"{self.refer(exactly)}(tuple({name})) == {self.refer(branch.spelling)}")
+            return
+        self.require(f"tuple({name}) == {self.refer(branch.keys)}")
+        if name != "kwargs":  # A member of a `StrEnum` equals its string.
+            self.require(f"{self.refer({str})}.issuperset(map(type, {name}))")
 
     def _test_tensor(self, name: str, tensor: Tensor, cell: str) -> None:
         steps = len(tensor._view)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from uop.errors import TraceError
 from uop_tensor.tensor import Tensor
+from uop_tensor.tracing.scalars import exactly
 
 
 class Branch(NamedTuple):
@@ -28,12 +29,6 @@ _STRINGS = frozenset({str})
 _MAX_BRANCHES_ON_A_PATH = 1000
 
 
-def spelling_of(key: Any) -> Hashable:
-    if isinstance(key, tuple):
-        return type(key), *map(spelling_of, key)
-    return type(key), key.hex() if isinstance(key, float) else key
-
-
 def _split(value: Any) -> tuple[Branch, Sequence[Any]] | None:
     kind = type(value)
     if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_make")):
@@ -42,7 +37,7 @@ def _split(value: Any) -> tuple[Branch, Sequence[Any]] | None:
         return Branch(kind, range(3)), (value.start, value.stop, value.step)
     if kind is dict or kind is OrderedDict or kind is defaultdict:
         keys, factory = tuple(value), getattr(value, "default_factory", None)
-        spelling = None if _STRINGS.issuperset(map(type, keys)) else spelling_of(keys)
+        spelling = None if _STRINGS.issuperset(map(type, keys)) else exactly(keys)
         return Branch(kind, keys, factory, spelling), [*value.values()]
     if dataclasses.is_dataclass(kind):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
