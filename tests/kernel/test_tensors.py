@@ -159,18 +159,3 @@ def test_a_call_has_one_check_however_many_lines_can_fail():
         assert [node.op for node in x.uop.toposort()].count(uop.ir.Ops.CHECK) == 1
         with pytest.raises(error, match=text):
             x.numpy()
-
-
-@pytest.mark.parametrize("wrap", [lambda f: f, uop.jit], ids=["plain", "jit"])
-def test_two_borrowings_of_one_memory_are_refused_only_where_they_meet(wrap):
-    @uop.kernel
-    def increment(target, source):
-        for i in range(len(source)):
-            target[i] = source[i] + 1
-
-    array, call = np.zeros(6, np.float32), wrap(lambda a, b: increment(a, b))  # noqa: PLW0108
-    with pytest.raises(ValueError, match="borrows the same memory"):
-        call(uop.from_dlpack(array[1:]), uop.from_dlpack(array[:-1]))
-    assert not array.any()
-    call(uop.from_dlpack(array[::2]), uop.from_dlpack(array[1::2]))
-    assert array.tolist() == [1, 0] * 3

@@ -170,3 +170,30 @@ def test_an_empty_tensor_is_exported_with_no_address(dtype):
     capsule = x.__dlpack__(max_version=(1, 0))
     assert dlpack._labels(capsule).data is None
     assert uop.from_dlpack(x).shape == torch.from_dlpack(x).shape == (0, 3)
+
+
+@uop.kernel
+def count_both(first, second):
+    for i in range(len(first)):
+        first[i] += 1
+        second[i] += 2
+
+
+def add_to_both(first, second):
+    first += 1
+    second += 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [count_both, uop.checkpoint(add_to_both), uop.vmap(add_to_both)],
+    ids=["kernel", "checkpoint", "vmap"],
+)
+def test_one_graph_never_writes_two_borrowings_of_one_memory(staged, function):
+    array, call = np.zeros(6, np.float32), staged(function)
+    for first, second in [(array[1:], array[:-1]), (array[::2], array[1::2])]:
+        with pytest.raises((ValueError, uop.TraceError), match=r"same memory|in another way"):
+            call(uop.from_dlpack(first), uop.from_dlpack(second))
+    assert not array.any()
+    call(uop.from_dlpack(array[:3]), uop.from_dlpack(array[3:]))
+    assert array.tolist() == [1, 1, 1, 2, 2, 2]

@@ -6,7 +6,7 @@ trace, so tracing never changes a storage, and a trace that fails loses nothing.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -278,6 +278,28 @@ def new_cell(version: UOp, device: str, sources: Sequence[Cell] = ()) -> Cell:
     if cell.depth >= MAX_DEPTH:
         _realize_soon(cell.storage)
     return cell
+
+
+def are_apart(written: Iterable[Cell], cells: Sequence[Cell]) -> bool:
+    """Whether no other of the `cells` borrows memory between the ends of one that is `written`.
+
+    A graph orders a write with the reads of its own cell alone, and may write all of that cell.
+    Stand-ins have no memory, so `jit` asks before each replay.
+    """
+    for cell in written:
+        if isinstance(cell, StoredCell) and (memory := cell.storage.pinned) is not None:
+            others = (x.storage.pinned for x in cells if x is not cell and type(x) is StoredCell)
+            if any(other is not None and memory.may_overlap(other) for other in others):
+                return False
+    return True
+
+
+def require_apart(written: Iterable[Cell], cells: Sequence[Cell], writer: str) -> None:
+    if not are_apart(written, cells):
+        raise ValueError(
+            f"{writer} writes a tensor, and uses another that borrows the same memory. "
+            "Borrow it once and pass views of that tensor, or pass a copy."
+        )
 
 
 def common_device(cells: Sequence[Cell]) -> str:

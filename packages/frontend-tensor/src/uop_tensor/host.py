@@ -149,15 +149,3 @@ def share_out(cell: StoredCell, view: View) -> NDArray[Any]:
     if not cell.is_writable or views.is_broadcast(view):
         array.flags.writeable = False
     return array
-
-
-def may_share(cell: Cell, view: View, other: Cell, other_view: View) -> bool:
-    """Whether two views of borrowed memory meet. Only on the host are their strides considered."""
-    if not (isinstance(cell, StoredCell) and isinstance(other, StoredCell)):
-        return False  # `jit` asks before each replay.
-    first, second = cell.storage.pinned, other.storage.pinned
-    if first is None or second is None or not first.may_overlap(second):
-        return False
-    if not (can_address(cell.device) and can_address(other.device)):
-        return True
-    return bool(np.shares_memory(share_out(cell, view), share_out(other, other_view)))

@@ -18,8 +18,15 @@ from uop.dtypes import DType, Scalar
 from uop.ir import Ops, UOp
 from uop.ir.operators import Operators
 from uop.runtime.arrays import Location
-from uop_tensor import host, views
-from uop_tensor.cells import Cell, TracedCell, common_device, new_cell, realized_together
+from uop_tensor import views
+from uop_tensor.cells import (
+    Cell,
+    TracedCell,
+    common_device,
+    new_cell,
+    realized_together,
+    require_apart,
+)
 from uop_tensor.gradients.history import Leaf
 from uop_tensor.graphs import arithmetic, contraction, updates
 from uop_tensor.indexing_methods import Indexing
@@ -152,18 +159,6 @@ class Tensor(Operators, Indexing, NumpyMethods, TorchMethods, Sharding):
         offset, _, strides = views.layout_of(self._cell.version.shape, self._view)
         return Location(self._over(self._cell, ()), offset, strides)
 
-    def _require_apart(self, others: Sequence[Tensor]) -> None:
-        """A graph orders a write with the reads of its own cell, and knows of no other."""
-        cell = self._cell
-        for other in others:
-            if other._cell is not cell and host.may_share(
-                cell, self._view, other._cell, other._view
-            ):
-                raise ValueError(
-                    f"a kernel writes a tensor of shape {self.shape}, and another argument borrows "
-                    "the same memory. Borrow it once and pass views of that tensor, or pass a copy."
-                )
-
     def __uop_commit__(
         self, reads: Sequence[Tensor], writes: Sequence[tuple[Tensor, UOp]], results: Sequence[UOp]
     ) -> list[Tensor]:
@@ -171,9 +166,7 @@ class Tensor(Operators, Indexing, NumpyMethods, TorchMethods, Sharding):
         targets = [tensor._writable() for tensor, _ in writes]
         sources = [*(tensor._cell.current() for tensor in (self, *reads)), *targets]
         device = common_device(sources)
-        for cell, (tensor, _) in zip(targets, writes, strict=True):
-            if cell.is_shared:
-                tensor._require_apart(reads)
+        require_apart(targets, sources, "a kernel")
         with realized_together():
             for cell, (tensor, value) in zip(targets, writes, strict=True):
                 # A graph over the old version, as a kernel's result is, needs no write around it.

@@ -13,7 +13,7 @@ from uop.dtypes import Scalar
 from uop.ir import Group, Ops, UOp, tensors
 from uop.ir.tensors import unshaped
 from uop_autodiff import marks
-from uop_tensor.cells import Cell, StoredCell, new_cell, realized_together
+from uop_tensor.cells import Cell, StoredCell, new_cell, realized_together, require_apart
 from uop_tensor.gradients import history
 from uop_tensor.gradients.history import RECORDING, History, Leaf, Lost, Purpose, State, Step
 from uop_tensor.gradients.stand_ins import Borrowed
@@ -146,4 +146,6 @@ def apply_outside(closure: Closure, trace: Trace) -> list[Cell]:
     """After the block of `traced_by`, apply a closure to the cells that it read."""
     cells = list(trace.parameters)
     trace.release()
+    written = [cells[slot] for slot in closure.written]
+    require_apart(written, cells, f"a function under {trace.transform}")
     return closure.apply(cells, {} if trace.parent else trace.scalars.values)

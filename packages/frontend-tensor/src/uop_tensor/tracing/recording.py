@@ -18,7 +18,7 @@ from uop.errors import TraceError
 from uop.ir import UOp
 from uop.ir.evaluate import compile_scalars
 from uop_tensor import views
-from uop_tensor.cells import Cell, StoredCell
+from uop_tensor.cells import Cell, StoredCell, are_apart
 from uop_tensor.tensor import Tensor, from_cell
 from uop_tensor.tracing import trees
 from uop_tensor.tracing.arguments import Arguments
@@ -174,14 +174,8 @@ class Recording(ABC):
 
     def can_replay(self, arguments: Arguments) -> bool:
         """Not if a write would change another parameter, through memory that both share."""
-        cells = [*arguments.cells, *self._captured] if self._written else []
-        shared = {n: x.storage.share() for n, x in enumerate(cells) if x.storage.pinned is not None}
-        return not any(
-            shared[slot].may_overlap(memory)
-            for slot in shared.keys() & self._written
-            for other, memory in shared.items()
-            if other != slot
-        )
+        cells = [*arguments.cells, *self._captured]
+        return are_apart([cells[slot] for slot in self._written], cells)
 
     def replay(self, arguments: Arguments, values: dict[str, Scalar]) -> Any:
         cells = [*arguments.cells, *self._captured]

@@ -15,7 +15,7 @@ from uop.ir.tensors import unshaped
 from uop.runtime import driver
 from uop_autodiff.batching import Batch, rows_of
 from uop_tensor import shapes, views
-from uop_tensor.cells import Cell, stand_in
+from uop_tensor.cells import Cell, are_apart, stand_in
 from uop_tensor.gradients import history
 from uop_tensor.gradients.history import RECORDING, Lost
 from uop_tensor.graphs.promotion import WEAK_TYPES
@@ -103,8 +103,8 @@ def _common_size(batches: Sequence[Tensor]) -> Dim:
 
 
 def _require_no_aliases(closure: Closure, bases: Sequence[Cell]) -> None:
-    uses = Counter(bases)
-    if any(uses[bases[slot]] > 1 for slot in closure.written):
+    uses, written = Counter(bases), [bases[slot] for slot in closure.written]
+    if any(uses[cell] > 1 for cell in written) or not are_apart(written, bases):
         raise TraceError(
             "a function under vmap wrote to a tensor that it also reaches in another way, so the "
             "examples would depend on each other. Pass a .copy() of it."
