@@ -7,12 +7,12 @@ traced step reads new tokens, updates the cache of keys and values in place, and
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hub import InputError, find_folder, load_tokenizer, print_tokens, read_config
+from command_line import InputError, add_device, running
+from hub import find_folder, load_tokenizer, print_tokens, read_config
 
 import uop
 import uop.nn.functional as F
@@ -53,9 +53,8 @@ def _rotated(x: Tensor, angles: Tensor) -> Tensor:
     """Each feature of a head's first half turns with its twin in the second."""
     half = x.shape[-1] // 2
     first, second, cos, sin = x[..., :half], x[..., half:], uop.cos(angles), uop.sin(angles)
-    return uop.concat([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(
-        x.dtype
-    )
+    turned = first * cos - second * sin, second * cos + first * sin
+    return uop.concat(turned, axis=-1).astype(x.dtype)
 
 
 class Attention(nn.Module):
@@ -182,19 +181,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a folder, or a name on the hub")
     parser.add_argument("--tokens", type=int, default=200, help="the most in an answer (200)")
     parser.add_argument("--bfloat16", action="store_true", help="half the memory")
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
+    add_device(parser)
     arguments = parser.parse_args(argv)
     if arguments.tokens < 1:
         parser.error("--tokens must be at least 1")
-    try:
+    with running(arguments.device):
         folder = find_folder(arguments.model, FILES)
-        with uop.options(device=arguments.device or uop.current_options().device):
-            model = load_model(folder, uop.bfloat16 if arguments.bfloat16 else uop.float32)
-            chat = Chat(model, load_tokenizer(folder))
-            for question in filter(str.strip, arguments.questions or _typed_lines()):
-                print_tokens(chat.answer(question, arguments.tokens), chat.tokenizer)
-    except (InputError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
+        model = load_model(folder, uop.bfloat16 if arguments.bfloat16 else uop.float32)
+        chat = Chat(model, load_tokenizer(folder))
+        for question in filter(str.strip, arguments.questions or _typed_lines()):
+            print_tokens(chat.answer(question, arguments.tokens), chat.tokenizer)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,10 @@ from __future__ import annotations
 
 import argparse
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from command_line import InputError, add_devices, running
 
 import uop
 import uop.nn.functional as F
@@ -53,6 +54,8 @@ def train(
     done = 0
     if checkpoint and checkpoint.exists():
         saved = uop.load(checkpoint)
+        if saved.keys() != {"model", "optimizer", "random", "step"}:
+            raise InputError(f"{checkpoint} is no checkpoint of this example. Name another file.")
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
         uop.random.set_state(saved["random"])
@@ -70,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--batch", type=int, default=1024, help="points in all shards together")
     parser.add_argument("--width", type=int, default=256)
-    parser.add_argument("--devices", nargs="+", help="such as cpu:0 cpu:1 (one on each rank)")
+    add_devices(parser)
     parser.add_argument("--checkpoint", type=Path, help="a file to go on from, and to save to")
     arguments = parser.parse_args(argv)
     steps, batch, width = arguments.steps, arguments.batch, arguments.width
@@ -78,12 +81,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("--steps, --batch and --width must be at least 1")
     world = uop.world()
     devices = arguments.devices or world.devices()
-    try:
+    with running():
         for step, loss in train(devices, steps, batch, width, arguments.checkpoint):
             if world.rank == 0 and (step % SAVE_EVERY == 0 or step == steps):
                 print(f"step {step}: loss {loss:.4f}", flush=True)
-    except (OSError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

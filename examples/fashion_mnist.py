@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from hub import InputError
+from command_line import InputError, add_device, add_output, running
 from matplotlib.figure import Figure
 from networks import convolutional_network
 from numpy.typing import NDArray
@@ -173,23 +173,21 @@ def main(argv: Sequence[str] | None = None) -> float:
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--checkpoint", type=Path, default=Path("fashion_mnist.safetensors"))
-    parser.add_argument("--output", type=Path, default=Path("fashion_mnist.png"))
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
+    add_output(parser, "fashion_mnist.png")
+    add_device(parser)
     arguments = parser.parse_args(argv)
     if arguments.epochs < 1 or arguments.seed < 0:
         parser.error("--epochs must be at least 1, and --seed at least 0")
-    try:
+    with running(arguments.device):
         folder = arguments.data or (DEBIAN_FOLDER if DEBIAN_FOLDER.is_dir() else download(CACHE))
         samples, tests = read_data(folder)
-        with uop.options(device=arguments.device or uop.current_options().device):
-            run = Run(samples, arguments.epochs, arguments.seed)
+        run = Run(samples, arguments.epochs, arguments.seed)
+        try:
             train(run, arguments.checkpoint)
-            accuracy = run.accuracy(tests)
+        except KeyboardInterrupt:
+            sys.exit("stopped: run it again to go on from the last checkpoint")
+        accuracy = run.accuracy(tests)
         draw(run.losses, accuracy, arguments.output)
-    except (InputError, OSError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit("stopped: run it again to go on from the last checkpoint")
     print(f"test accuracy {accuracy:.2%}; saved {arguments.checkpoint} and {arguments.output}")
     return accuracy
 

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
+from command_line import add_device, add_output, running
 from matplotlib.image import imsave
 
 import uop
@@ -64,7 +65,7 @@ def render(centre: Sequence[float], span: float, width: int, height: int, limit:
     return (hue * light).reshape(height, SAMPLES, width, SAMPLES, 3).mean(axis=(1, 3))
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
         "--centre", type=float, nargs=2, default=(-0.7453, 0.1127), metavar=("X", "Y")
@@ -73,15 +74,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--width", type=int, default=1200, help="in pixels")
     parser.add_argument("--height", type=int, default=800, help="in pixels")
     parser.add_argument("--limit", type=int, default=1500, help="steps for each point, at most")
-    parser.add_argument("--output", default="fractal.png")
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
-    options = parser.parse_args(arguments)
-    if min(options.span, options.width, options.height, options.limit) <= 0:
+    add_output(parser, "fractal.png")
+    add_device(parser)
+    arguments = parser.parse_args(argv)
+    if min(arguments.span, arguments.width, arguments.height, arguments.limit) <= 0:
         parser.error("--span, --width, --height and --limit must be positive")
-    with uop.options(device=options.device or uop.current_options().device):
-        picture = render(options.centre, options.span, options.width, options.height, options.limit)
-    imsave(options.output, np.clip(picture.numpy(), 0, 1))
-    print(f"saved {options.output}")
+    with running(arguments.device):
+        picture = render(
+            arguments.centre, arguments.span, arguments.width, arguments.height, arguments.limit
+        )
+        imsave(arguments.output, np.clip(picture.numpy(), 0, 1))
+    print(f"saved {arguments.output}")
 
 
 if __name__ == "__main__":

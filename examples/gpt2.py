@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import argparse
 import math
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hub import InputError, find_folder, load_tokenizer, print_tokens, read_config
+from command_line import InputError, add_device, running
+from hub import find_folder, load_tokenizer, print_tokens, read_config
 
 import uop
 import uop.nn.functional as F
@@ -194,19 +194,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--temperature", type=float, default=0.0, help="0, the default, is greedy")
     parser.add_argument("--seed", type=int, help="makes sampling repeatable")
     parser.add_argument("--bfloat16", action="store_true", help="weights of half the size")
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
+    add_device(parser)
     arguments = parser.parse_args(argv)
-    chosen = {} if arguments.device is None else {"device": arguments.device}
-    try:
+    with running(arguments.device):
         if arguments.seed is not None:
             uop.random.seed(arguments.seed % 2**64)
         folder = find_model(arguments.model)
         tokenizer = load_tokenizer(folder)
-        with uop.options(**chosen):
-            model = GPT2(folder, uop.bfloat16 if arguments.bfloat16 else uop.float32)
-            stream(model, tokenizer, arguments.prompt, arguments.tokens, arguments.temperature)
-    except (InputError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
+        model = GPT2(folder, uop.bfloat16 if arguments.bfloat16 else uop.float32)
+        stream(model, tokenizer, arguments.prompt, arguments.tokens, arguments.temperature)
 
 
 if __name__ == "__main__":

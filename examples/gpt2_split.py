@@ -16,8 +16,9 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from command_line import add_devices, running
 from gpt2 import DEFAULT_MODEL, GPT2, LayerCache, find_model, stream
-from hub import InputError, load_tokenizer
+from hub import load_tokenizer
 
 import uop
 import uop.nn.functional as F
@@ -67,18 +68,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a folder, or a name on the hub")
     parser.add_argument("--tokens", type=int, default=50, help="the most to generate (50)")
     parser.add_argument("--temperature", type=float, default=0.0, help="0, the default, is greedy")
-    parser.add_argument("--devices", nargs="+", help="such as cpu:0 cpu:1 (one on each rank)")
+    add_devices(parser)
     arguments = parser.parse_args(argv)
     world = uop.world()
-    try:
+    with running():
         folder = find_model(arguments.model)
         tokenizer = load_tokenizer(folder)
         model = SplitGPT2(folder, arguments.devices or world.devices())
         # Every rank generates the same tokens, and one prints them.
         with redirect_stdout(sys.stdout if world.rank == 0 else None):
             stream(model, tokenizer, arguments.prompt, arguments.tokens, arguments.temperature)
-    except (InputError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

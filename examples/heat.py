@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import argparse
 import math
-import sys
 from collections.abc import Sequence
+
+from command_line import add_devices, running
 
 import uop
 from uop import Tensor
@@ -47,13 +48,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Solve the heat equation on a split plate.")
     parser.add_argument("--size", type=int, default=512, help="cells along a side (512)")
     parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--devices", nargs="+", help="such as cpu:0 cpu:1 (one on each rank)")
+    add_devices(parser)
     parser.add_argument("--output", help="a safetensors file for the last temperatures")
     arguments = parser.parse_args(argv)
     if arguments.size < 5 or arguments.steps < 1:
         parser.error("--size must be at least 5, and --steps at least 1")
     world = uop.world()
-    try:
+    with running():
         plate = first_temperatures(arguments.size, arguments.devices or world.devices())
         before = abs(plate).max().item()
         for _ in range(arguments.steps):
@@ -61,8 +62,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         decay = abs(plate).max().item() / before  # Every rank reads it, though only one prints.
         if arguments.output:
             uop.save({"plate": plate}, arguments.output)
-    except (OSError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
     if world.rank == 0:
         exact = exact_decay(arguments.size, arguments.steps)
         print(f"the peak has fallen to {decay:.5f} of what it was. Exactly, it is {exact:.5f}")

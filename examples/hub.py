@@ -7,12 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from command_line import InputError
+
 INSTALL_HINT = 'In a checkout of uop, run: pip install ".[examples]"'
 Config = TypeVar("Config")
-
-
-class InputError(ValueError):
-    """A prompt, a setting or a model that cannot be used."""
 
 
 def find_folder(name: str, files: Sequence[str]) -> Path:

@@ -10,9 +10,11 @@ to a stop on a target, in three seconds. The control is the trolley's accelerati
 import argparse
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from command_line import add_device, add_output, running
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
@@ -109,7 +111,7 @@ def learn(steps: int, iterations: int) -> tuple[Tensor, list[float]]:
     return control, [adam(rate, count).item() for count, rate in enumerate(rates.tolist(), 1)]
 
 
-def draw(x: NDArray[np.float32], losses: Sequence[float], path: str) -> None:
+def draw(x: NDArray[np.float32], losses: Sequence[float], path: Path) -> None:
     figure = Figure(figsize=(12, 4.5))
     scene, curve = figure.subplots(1, 2, width_ratios=(3, 2))
     scene.add_patch(Circle(HILL, HILL_RADIUS, color="0.85"))
@@ -129,22 +131,22 @@ def draw(x: NDArray[np.float32], losses: Sequence[float], path: str) -> None:
     figure.savefig(path, dpi=110)
 
 
-def main(arguments: Sequence[str] | None = None) -> list[float]:
+def main(argv: Sequence[str] | None = None) -> list[float]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=300, help=f"of {DT} s each")
     parser.add_argument("--iterations", type=int, default=250)
-    parser.add_argument("--output", default="learn_control.png")
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
-    options = parser.parse_args(arguments)
-    if min(options.steps, options.iterations) < 1:
+    add_output(parser, "learn_control.png")
+    add_device(parser)
+    arguments = parser.parse_args(argv)
+    if min(arguments.steps, arguments.iterations) < 1:
         parser.error("--steps and --iterations must be at least 1")
-    with uop.options(device=options.device or uop.current_options().device):
-        control, losses = learn(options.steps, options.iterations)
+    with running(arguments.device):
+        control, losses = learn(arguments.steps, arguments.iterations)
         x = simulate(control)[0].numpy()
-    draw(x, losses, options.output)
+        draw(x, losses, arguments.output)
     miss = math.dist(x[-1, -1], TARGET)
     print(f"loss {losses[0]:.4g} -> {losses[-1]:.4g}; the load ends {miss:.3f} m from the target")
-    print(f"saved {options.output}")
+    print(f"saved {arguments.output}")
     return losses
 
 

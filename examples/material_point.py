@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from command_line import add_device, add_output, running
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -183,23 +184,23 @@ def draw(matter: Matter, size: int = 480) -> Image.Image:
     return picture
 
 
-def main(arguments: Sequence[str] | None = None) -> Matter:
+def main(argv: Sequence[str] | None = None) -> Matter:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cells", type=int, default=80, help="along each side of the box")
     parser.add_argument("--frames", type=int, default=70, help=f"of {FRAME_TIME} s each")
-    parser.add_argument("--output", default="material_point.gif")
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
-    options = parser.parse_args(arguments)
-    if options.cells < 16 or options.frames < 1:
+    add_output(parser, "material_point.gif")
+    add_device(parser)
+    arguments = parser.parse_args(argv)
+    if arguments.cells < 16 or arguments.frames < 1:
         parser.error("--cells must be at least 16, and --frames at least 1")
-    matter = scene(options.cells)
+    matter = scene(arguments.cells)
     first, rest = draw(matter), []
-    with uop.options(device=options.device or uop.current_options().device):
-        for _ in range(options.frames):
+    with running(arguments.device):
+        for _ in range(arguments.frames):
             matter.advance(FRAME_TIME)
             rest.append(draw(matter))
-    first.save(options.output, save_all=True, append_images=rest, duration=40, loop=0)
-    print(f"saved {options.output}: {len(matter.x)} particles, {options.frames} frames")
+        first.save(arguments.output, save_all=True, append_images=rest, duration=40, loop=0)
+    print(f"saved {arguments.output}: {len(matter.x)} particles, {arguments.frames} frames")
     return matter
 
 

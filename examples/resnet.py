@@ -6,13 +6,13 @@ The modules have the names of the weights in the model's file, so `load_state_di
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from hub import InputError, find_folder, read_config
+from command_line import InputError, add_device, running
+from hub import find_folder, read_config
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
@@ -116,20 +116,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Name what a picture shows, with ResNet-50.")
     parser.add_argument("pictures", nargs="+", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a folder, or a name on the hub")
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
+    add_device(parser)
     arguments = parser.parse_args(argv)
-    try:
+    with running(arguments.device):
         folder = find_folder(arguments.model, FILES)
         pictures = [read_picture(path, folder) for path in arguments.pictures]
-        with uop.options(device=arguments.device or uop.current_options().device):
-            model = load_model(folder)
-            likeliest = uop.jit(lambda pixels: tuple(uop.topk(F.softmax(model(pixels)[0]), 5)))
-            for path, pixels in zip(arguments.pictures, pictures, strict=True):
-                print(path)
-                for chance, label in zip(*(x.tolist() for x in likeliest(pixels)), strict=True):
-                    print(f"{chance:7.1%}  {model.labels[label]}")
-    except (InputError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
+        model = load_model(folder)
+        likeliest = uop.jit(lambda pixels: tuple(uop.topk(F.softmax(model(pixels)[0]), 5)))
+        for path, pixels in zip(arguments.pictures, pictures, strict=True):
+            print(path)
+            for chance, label in zip(*(x.tolist() for x in likeliest(pixels)), strict=True):
+                print(f"{chance:7.1%}  {model.labels[label]}")
 
 
 if __name__ == "__main__":

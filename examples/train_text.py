@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from command_line import InputError, add_device, running
 from networks import Transformer
 from numpy.typing import NDArray
 from tqdm import tqdm
@@ -72,23 +72,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--device", help="such as cpu, opencl or cuda:1")
+    add_device(parser)
     arguments = parser.parse_args(argv)
     if arguments.steps < 1:
         parser.error("--steps must be at least 1")
-    try:
+    with running(arguments.device):
         text = arguments.file.read_bytes()
         if len(text) <= CONTEXT:
-            sys.exit(f"error: {arguments.file} has {len(text)} bytes, and needs over {CONTEXT}")
-        with uop.options(device=arguments.device or uop.current_options().device):
-            uop.random.seed(0)
-            model = Transformer(context=CONTEXT)
-            bar = tqdm(train(model, text, arguments.steps), total=arguments.steps, unit="step")
-            for loss in bar:
-                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
-            print(write(model, text[:CONTEXT], 400).decode(errors="replace"))
-    except (OSError, uop.UopError) as error:
-        sys.exit(f"error: {error}")
+            raise InputError(f"{arguments.file} has {len(text)} bytes, and needs over {CONTEXT}")
+        uop.random.seed(0)
+        model = Transformer(context=CONTEXT)
+        bar = tqdm(train(model, text, arguments.steps), total=arguments.steps, unit="step")
+        for loss in bar:
+            bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+        print(write(model, text[:CONTEXT], 400).decode(errors="replace"))
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = parser_for("bench", "Time each kernel of an ONNX model against the device's limits.")
+    parser = parser_for("bench")
     add_model_arguments(parser)
     parser.add_argument(
         "--size",

@@ -14,7 +14,7 @@ from uop_tools.commands import CommandError, parser_for
 
 
 def main(arguments: list[str]) -> int:
-    parser = parser_for("cache", "Show the size of the disk cache, or clear it.")
+    parser = parser_for("cache")
     parser.add_argument("action", nargs="?", choices=("size", "clear"), default="size")
     is_clearing = parser.parse_args(arguments).action == "clear"
     named = uop.current_options().cache_dir

@@ -19,8 +19,8 @@ _SUMMARIES = {
     "bench": "time each kernel of an ONNX model against the machine's limits",
     "cache": "show the size of the disk cache, or clear it",
     "info": "list the devices, the plugins and the passes",
-    "run": "run an ONNX model on .npy or .npz files",
-    "viz": "write a page of what the compiler did with a script",
+    "run": "run an ONNX model on .npy or .npz files, and describe or save its outputs",
+    "viz": "run a script, and write a page of what the compiler did",
 }
 
 
@@ -28,7 +28,9 @@ class CommandError(UopError):
     """Input that a command cannot use."""
 
 
-def parser_for(command: str, description: str) -> argparse.ArgumentParser:
+def parser_for(command: str) -> argparse.ArgumentParser:
+    summary = _SUMMARIES[command]
+    description = f"{summary[0].upper()}{summary[1:]}."
     return argparse.ArgumentParser(f"uop {command}", description=description, allow_abbrev=False)
 
 
@@ -63,7 +65,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
     if name in commands:
         return commands[name](arguments)
     rows = [f"  {command:<8} {_SUMMARIES.get(command, '')}".rstrip() for command in commands]
-    usage = "\n".join(["usage: uop COMMAND [--help] ...", "", *rows])
+    usage = "\n".join(["usage: uop COMMAND [--help] ...", "       uop --version", "", *rows])
     if name in ("-h", "--help"):
         print(usage)
         return 0

@@ -18,7 +18,7 @@ from uop_tools.commands import parser_for
 
 
 def main(arguments: list[str]) -> int:
-    parser_for("info", "List the devices, the plugins and the passes.").parse_args(arguments)
+    parser_for("info").parse_args(arguments)
     plugins = registry.plugins()
     print(f"uop {version('uop-core')}, Python {platform.python_version()}, {platform.machine()}")
     sections = {"Devices": _devices(plugins), "Plugins": _plugins(plugins), "Passes": _passes()}
@@ -59,6 +59,8 @@ def _plugins(plugins: Sequence[Plugin]) -> Iterator[tuple[str, str]]:
             "devices": plugin.devices,
             "schedulers": plugin.schedulers,
             "passes": plugin.passes,
+            "transports": plugin.transports,
+            "worlds": plugin.worlds,
             "names": plugin.frontends,
             "commands": plugin.commands,
         }

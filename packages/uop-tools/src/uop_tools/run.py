@@ -23,7 +23,7 @@ SHOWN_ELEMENTS = 6
 
 
 def main(arguments: list[str]) -> int:
-    parser = parser_for("run", "Run an ONNX model, and describe or save its outputs.")
+    parser = parser_for("run")
     add_model_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, help="FILE.npz, or FILE.npy for one output")
     chosen = parser.parse_intermixed_args(arguments)

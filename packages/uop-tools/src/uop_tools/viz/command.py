@@ -18,7 +18,7 @@ from uop_tools.viz.recorder import Recorder
 
 
 def main(arguments: list[str]) -> int:
-    parser = parser_for("viz", "Run a script, and write a page of what the compiler did.")
+    parser = parser_for("viz")
     parser.add_argument("-o", "--output", type=Path, help="the page (default: SCRIPT.html, here)")
     parser.add_argument("script", type=Path)
     rest = parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
