@@ -1,4 +1,4 @@
-"""The project's lists of packages, and the manual's lists of passes and options, are complete."""
+"""The project's lists of packages, passes and options are complete, and its links work."""
 
 import dataclasses
 import re
@@ -50,9 +50,34 @@ def test_the_manual_names_every_op():
     assert {op.name for op in Ops} <= names_in("ir.md")
 
 
-def test_the_readme_runs_and_links_every_page_and_gives_the_command_of_ci(tmp_path):
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    places = "*.md", "docs/**/*.md", "examples/*.md", "packages/*/*.md"
+    broken = []
+    for page in (page for place in places for page in CHECKOUT.glob(place)):
+        text = re.sub(r"`[^`\n]*`", "", prose_of(page))
+        for file, anchor in re.findall(r"\]\(([^():#]*)#?([^():]*)\)", text):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append((page.name, file, anchor))
+    assert not broken
+
+
+def test_the_readmes_examples_print_what_their_comments_say(tmp_path, capsys):
+    code = "".join(run_code((CHECKOUT / "README.md").read_text(encoding="utf-8"), tmp_path))
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []
+
+
+def test_the_readme_links_every_page_and_gives_the_command_of_ci():
     readme = (CHECKOUT / "README.md").read_text(encoding="utf-8")
-    run_code(readme, tmp_path)
     pages = {f"docs/{page.name}" for page in (CHECKOUT / "docs").glob("*.md")}
     assert pages == set(re.findall(r"\((docs/\w+\.md)", readme))
     assert (CHECKOUT / ".ci" / "run").read_text(encoding="utf-8").splitlines()[-1] in readme
