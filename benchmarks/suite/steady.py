@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import statistics
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from suite.checking import fault, numpy_answer
@@ -22,6 +23,8 @@ AVX2 = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
     "OPENBLAS_CORETYPE": "Haswell",
     "ATEN_CPU_CAPABILITY": "avx2",
+    # Its cache would otherwise give code that was generated for wider vectors, and wrong answers.
+    "TORCHINDUCTOR_CACHE_DIR": str(Path("build/inductor-avx2").absolute()),
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
