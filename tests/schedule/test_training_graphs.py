@@ -81,3 +81,11 @@ def test_matmuls_that_share_an_input_have_tiled_gradients(kernels):
     np.testing.assert_array_equal(uop.grad(loss)(uop.asarray(x)).numpy(), expected)
     widest = [r for r in kernels.nodes(Ops.REDUCE) if len(r.scopes) > 2]
     assert widest and all(r.src[0].op is Ops.MUL for r in widest)
+
+
+def test_padding_may_be_read_twice_on_the_way_to_a_scalar():
+    def spread(padded):
+        return (padded * padded.sum(axis=1, keepdims=True)).sum().item()
+
+    x = whole_numbers(3, 4)
+    assert spread(F.pad(uop.asarray(x), (1, 1))) == spread(np.pad(x, ((0, 0), (1, 1))))

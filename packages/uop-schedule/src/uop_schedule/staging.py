@@ -76,7 +76,8 @@ class Staging:
         if sum(self._evaluations(pad, a) for a in accesses) < 2 * typical_count(pad.shape):
             return False
         padded = [axis for axis, size in enumerate(pad.shape) if size != pad.src[0].shape[axis]]
-        return any(a.nest.ranges[-1] in a.at[axis].scopes for a in accesses for axis in padded)
+        read = ((a.at[axis].scopes, a.nest.ranges[-1:]) for a in accesses for axis in padded)
+        return any(not scopes.isdisjoint(lanes) for scopes, lanes in read)
 
     def _evaluations(self, node: UOp, access: Access) -> int:
         path, size = self.path_of(access), typical_count(node.shape)
