@@ -82,7 +82,7 @@ def test_tables_of_distances_and_other_semirings(seed, decided_at_random):
 def test_convolutions(seed, decided_at_random):
     pick = decided_at_random(seed)
     channels, taps, stride = pick([3, 20, 65]), pick([1, 2, 3, 5]), pick([1, 1, 2])
-    groups, outputs = pick([(1, 17), (1, 48), (channels, channels)])
+    groups, outputs = pick([(1, 2), (1, 17), (1, 48), (channels, channels)])
     x = whole_numbers(pick([1, 2]), channels, pick([7, 14]), 7 + seed % 23)
     weight = whole_numbers(outputs, channels // groups, taps, taps)
 

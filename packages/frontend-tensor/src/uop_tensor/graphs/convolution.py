@@ -2,7 +2,8 @@
 
 An input is `(batch, channels, *sizes)`, a weight `(out_channels, channels / groups, *taps)`, and an
 output `(batch, out_channels, *windows)`. Each function makes one of the three from the other two,
-so their derivatives are each other. Inside, channels come last, where they fill vector lanes.
+so their derivatives are each other. Inside, channels come last, where they fill vector lanes,
+unless the filters are too few for that.
 """
 
 from __future__ import annotations
@@ -13,8 +14,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from uop.ir import Dim, Ops, UOp, tensors
+from uop.ir.sizes import typical_size
 from uop_tensor.graphs.arithmetic import binary
 from uop_tensor.graphs.windows import Slide, padded, placed, slid
+
+FEW_FILTERS = 8
 
 
 class Geometry(NamedTuple):
@@ -82,6 +86,22 @@ def _patches(x: UOp, slides: Sequence[Slide], groups: int, channel: str) -> _Nam
     return _Named(x, ("batch", *pairs, "group", channel))
 
 
+def _planar_patches(x: UOp, slides: Sequence[Slide], groups: int) -> _Named:
+    """The windows of an `x` that is stored one channel after another."""
+    x = slid(_grouped(_stored(padded(x, 2, slides)), 1, groups), 3, slides)
+    pairs = _interleaved(_each("window", slides), _each("tap", slides))
+    return _Named(x, ("batch", "group", "in", *pairs))
+
+
+def _suits_planes(weight: UOp, geometry: Geometry) -> bool:
+    """Whether a line of windows fills lanes far better than a group's filters do."""
+    filters, last = weight.shape[0] // geometry.groups, geometry.slides[-1]
+    if not isinstance(filters, int) or filters == weight.shape[1] == 1:  # A stencil.
+        return False
+    is_long = typical_size(last.windows) >= 3 * max(filters, FEW_FILTERS // 2)
+    return filters <= FEW_FILTERS and is_long and last.taps > last.stride == 1
+
+
 def _filters(weight: UOp, geometry: Geometry) -> UOp:
     """`(group, out, in, *taps)`. Where each group has one filter, groups are neighbours."""
     if weight.shape[0] == geometry.groups > 1:
@@ -95,6 +115,10 @@ def output(x: UOp, weight: UOp, geometry: Geometry) -> UOp:
     slides, groups = geometry
     taps, windows = _each("tap", slides), _each("window", slides)
     filters = _Named(_filters(weight, geometry), ("group", "out", "in", *taps))
+    if _suits_planes(weight, geometry):
+        patches, kept = _planar_patches(x, slides, groups), ["batch", "group", "out", *windows]
+        result = _contract(patches, filters, kept, ["in", *taps])
+        return tensors.reshape(result, (x.shape[0], weight.shape[0], *result.shape[3:]))
     patches = _patches(_channels_last(x), slides, groups, "in")
     result = _contract(patches, filters, ["batch", *windows, "group", "out"], [*taps, "in"])
     return _channels_second(tensors.reshape(result, (*result.shape[:-2], weight.shape[0])))

@@ -96,11 +96,29 @@ def vectorize_axis(draft: Draft, axis_id: int, most_vectors: int = 4) -> None:
     draft.reorder(order)
     for other in record:
         draft.mark(other, AxisKind.UNROLL)
+    others, across = [r for r in order if r not in (*outer, inner)], []
     if not hanging and not record:
-        across = transpose_tiles(draft, inner, [r for r in order if r not in (*outer, inner)])
+        across = transpose_tiles(draft, inner, others)
         if across and outer:
             _tile_for_cache(draft, across[0], outer[0], lanes)
+    if others and others[-1] not in hanging and order[-1] == inner and not (across or record):
+        _share_loop(draft, others[-1], inner, vectors * draft.lanes_for(body) // lanes)
     draft.mark(inner, AxisKind.VECTOR)
+
+
+def _share_loop(draft: Draft, rows: int, lane: int, count: int) -> None:
+    """Rows that are too short for enough accumulators go through a long reduction together."""
+    nest = draft.nests[lane]
+    loops = [child for child in nest.children if child.outer[-1] is nest.ranges[-1]]
+    is_long = len(loops) == 1 and loops[0].is_reduction and points_of(loops[0].ranges) > SHORT
+    is_free = any(r.arg.id == rows and r.arg.kind is AxisKind.FREE for r in nest.ranges)
+    if count < 2 or not (is_long and is_free) or loops[0].children:
+        return
+    if draft.splits_evenly(rows, count):
+        _, row = draft.split(rows, count, evenly=True)
+        order = ids(draft.nests[lane].ranges)
+        draft.reorder([*order[order.index(row) + 1 : -1], row, lane])
+        draft.mark(row, AxisKind.UNROLL)
 
 
 def _tile_for_cache(draft: Draft, across: int, along: int, lanes: int) -> None:
