@@ -41,6 +41,27 @@ def test_short_rows_are_taken_apart_and_put_together(width):
     np.testing.assert_array_equal(without_gathers(lambda x: x.sum(axis=1), tall), tall.sum(axis=1))
 
 
+@pytest.mark.parametrize("side", [5, 13, 16])
+def test_a_matrix_narrower_than_a_vector_is_transposed_in_registers(side):
+    array = numbered(9, side, side)
+    np.testing.assert_array_equal(without_gathers(lambda x: x.mT.contiguous(), array), array.mT)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(49, 64, 200), (30, 37, 128)])
+def test_a_weight_and_a_result_are_transposed_in_squares(dtype, rows, depth, columns):
+    x, weight = numbered(rows, depth, dtype=dtype) % 7, numbered(columns, depth, dtype=dtype) % 5
+    np.testing.assert_array_equal(without_gathers(lambda x, w: x @ w.mT, x, weight), x @ weight.T)
+    found = (uop.asarray(x) @ uop.asarray(weight.T.copy())).mT.contiguous().numpy()
+    np.testing.assert_array_equal(found, weight @ x.T)
+
+
+def test_a_mask_of_leading_lanes_leaves_zeros_in_the_others():
+    array = numbered(11, 40) + 1
+    found = uop.nn.functional.pad(uop.asarray(array).mT, (0, 5)).contiguous().numpy()
+    np.testing.assert_array_equal(found, np.pad(array.T, ((0, 0), (0, 5))))
+
+
 @pytest.mark.parametrize("step", [2, 3, 4])
 def test_a_small_stride_is_read_whole(step):
     array = numbered(128 * step + 1)

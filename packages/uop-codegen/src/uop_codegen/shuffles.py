@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from uop import dtypes
 from uop.ir import Ops, UOp, simplify, transform
 from uop.ir.algebra import linear_form
-from uop.ir.loops import load, store
+from uop.ir.loops import TRUE, load, store
 from uop.ir.node import users_of
 from uop_codegen.grain import power_of_two
-from uop_codegen.lanes.values import fits_int32
+from uop_codegen.lanes.values import broadcast, fits_int32, ramp
 
 if TYPE_CHECKING:
     from uop.plugins import PassContext
@@ -34,6 +34,8 @@ class _Pattern(NamedTuple):
     origin: UOp
     stride: int
     lanes: int
+    used: int
+    """The leading lanes that are not masked off."""
     gate: UOp
     wraps: bool
     """Positions are what is left of that sum in 32 bits, and it may not fit in them."""
@@ -99,7 +101,8 @@ def _pattern_of(node: UOp) -> tuple[_Pattern, int] | None:
         return None
     position, gate = node.src[1], node.src[-1]
     lanes = position.dtype.lanes
-    if lanes < 4 or lanes.bit_count() > 1 or gate.dtype.lanes > 1:
+    used = _leading_lanes(gate) if gate.dtype.lanes > 1 else lanes
+    if used < 4 or lanes.bit_count() > 1:
         return None
     terms = list(position.src) if position.op is Ops.ADD else [position]
     steps = next((term for term in terms if term.op is Ops.VECTOR), None)
@@ -120,7 +123,20 @@ def _pattern_of(node: UOp) -> tuple[_Pattern, int] | None:
     else:
         return None
     form = linear_form(base)
-    return _Pattern(form._replace(constant=0).node(), stride, lanes, gate, wraps), form.constant
+    origin, gate = form._replace(constant=0).node(), gate if gate.dtype.lanes == 1 else TRUE
+    return _Pattern(origin, stride, lanes, used, gate, wraps), form.constant
+
+
+def _leading_lanes(mask: UOp) -> int:
+    """How many pass, if the mask is that of a loop whose constant size does not fill its lanes."""
+    if mask.op is not Ops.LT or mask.src[1].op is not Ops.CONST:
+        return 0
+    lanes = mask.dtype.lanes
+    return min(int(mask.src[1].value), lanes) if mask.src[0] is ramp(1, dtypes.int32, lanes) else 0
+
+
+def _zeros(version: UOp, lanes: int) -> UOp:
+    return broadcast(UOp.const(0, version.dtype), lanes)
 
 
 def _shuffle(vectors: Sequence[UOp], lanes: Iterable[int]) -> UOp:
@@ -130,30 +146,49 @@ def _shuffle(vectors: Sequence[UOp], lanes: Iterable[int]) -> UOp:
 
 def _load(version: UOp, pattern: _Pattern, offset: int, offsets: Sequence[int]) -> UOp | None:
     """Equal nodes are one, so the loads of a matrix share their rows and their shuffles."""
-    _, stride, lanes, gate, _ = pattern
+    _, stride, lanes, used, gate, _ = pattern
     if stride <= DENSE_STRIDE:
         near = [x for x in offsets if (x - offsets[0]) // stride == (offset - offsets[0]) // stride]
-        span = near[-1] - near[0] + stride * (lanes - 1) + 1
+        span = near[-1] - near[0] + stride * (used - 1) + 1
+        if span < lanes:
+            return None
         starts = [min(start, span - lanes) for start in range(0, span, lanes)]
         rows = [load(version, pattern.start(near[0] + start), gate, lanes) for start in starts]
-        wanted = (offset - near[0] + stride * lane for lane in range(lanes))
-        return _shuffle(rows, (x + x // lanes * lanes - starts[x // lanes] for x in wanted))
+        wanted = (offset - near[0] + stride * lane for lane in range(used))
+        picks = [x + x // lanes * lanes - starts[x // lanes] for x in wanted]
+        picks += [len(rows) * lanes] * (lanes - used)
+        return _shuffle([*rows, _zeros(version, lanes)] if used < lanes else rows, picks)
     first, count = next(run for run in _runs(offsets) if offset < sum(run))
     width = _width(count, version)
     if width == 1:
         return None
-    first += min((offset - first) // width * width, count - width)
-    rows = [load(version, pattern.start(first, lane), gate, width) for lane in range(lanes)]
-    joined = [_shuffle(rows[row::width], range(lanes)) for row in range(width)]
-    return _transposed(joined)[offset - first]
+    read = lanes if count >= lanes else width
+    first += min((offset - first) // read * read, count - read)
+    rows = [load(version, pattern.start(first, lane), gate, read) for lane in range(used)]
+    rows += [_zeros(version, read)] * (lanes - used)
+    block, place = divmod(offset - first, width)
+    joined = [_joined(rows[row::width], block, width) for row in range(width)]
+    return _transposed(joined)[place]
+
+
+def _joined(rows: Sequence[UOp], block: int, width: int) -> UOp:
+    """One block of each row, side by side. Each round keeps every other block of two rows."""
+    lanes = rows[0].dtype.lanes
+    if lanes == width:
+        return _shuffle(rows, range(width * len(rows)))
+    while len(rows) > 1:
+        block, parity = divmod(block, 2)
+        kept = [x for x in range(2 * lanes) if x // width % 2 == parity]
+        rows = [_shuffle(pair, kept) for pair in zip(rows[::2], rows[1::2], strict=True)]
+    return rows[0]
 
 
 def _store(version: UOp, pattern: _Pattern, values: dict[int, UOp]) -> UOp:
     """`values` are at neighbouring offsets, and no more than the stride."""
-    _, stride, lanes, gate, _ = pattern
+    _, stride, lanes, used, gate, _ = pattern
     first, columns = min(values), list(values.values())
     count = len(columns)
-    if count == stride <= DENSE_STRIDE:
+    if count == stride <= DENSE_STRIDE and used == lanes:
         for start in range(0, count * lanes, lanes):
             picks = (x % count * lanes + x // count for x in range(start, start + lanes))
             version = store(version, pattern.start(first + start), _shuffle(columns, picks), gate)
@@ -161,7 +196,12 @@ def _store(version: UOp, pattern: _Pattern, values: dict[int, UOp]) -> UOp:
     width = _width(count, version)
     starts = [min(start, count - width) for start in range(0, count, width)]
     joined = [_transposed(columns[start : start + width]) for start in starts]
-    for lane in range(lanes):
+    if count == lanes:
+        for lane in range(used):
+            row = _joined([vectors[lane % width] for vectors in joined], lane // width, width)
+            version = store(version, pattern.start(first, lane), row, gate)
+        return version
+    for lane in range(used):
         block = range(lane // width * width, (lane // width + 1) * width)
         for start, vectors in zip(starts, joined, strict=True):
             row = _shuffle([vectors[lane % width]], block)

@@ -81,7 +81,9 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
         if within is not inner:
             draft.mark(within.row, AxisKind.UNROLL)
             draft.mark(within.lane, AxisKind.VECTOR)
-    if blocking.terms or transposes:
+    if transposes:
+        lane = _transpose(draft, lane, [row], tile)
+    elif blocking.terms:
         transpose_tiles(draft, lane, [row])
     else:
         draft.mark(row, AxisKind.UNROLL)
@@ -139,14 +141,22 @@ def _pack_wide(draft: Draft, product: Product, inner: _Inner, tile: Tile) -> Non
     axes = [*inner.panel, *product.summed, inner.lane]
     *outer, lane = draft.pack(product.summed[0], product.packed, axes, row=tile.lanes)
     nest = draft.nests[lane]
+    panels = len(inner.panel)
     if is_contiguous(nest.binders[0].src[2], nest.ranges[-1]):
-        panels = len(inner.panel)
         draft.reorder([*outer[panels:], *outer[:panels], lane])
     else:
-        transpose_tiles(draft, lane, outer)
+        lane = _transpose(draft, lane, outer[panels:], tile)
     draft.mark(lane, AxisKind.VECTOR)
     if not nest.outer:
         parallelize(draft, lane)
+
+
+def _transpose(draft: Draft, lane: int, axes: list[int], tile: Tile) -> int:
+    """Take one vector at a time along `axes`, since each lane has a line of cache to itself."""
+    vectors, lane = draft.split(lane, tile.native, evenly=True)
+    draft.reorder([*vectors, *axes, lane])
+    transpose_tiles(draft, lane, axes)
+    return lane
 
 
 def _pack_sliver(draft: Draft, product: Product, row: int, tile: Tile) -> None:

@@ -85,6 +85,11 @@ def unroll_runs(
         return [first], []
     if all(r.src[0].op is Ops.CONST and size_of(r) < 2 * run for r in chain):
         return [], ids(reversed(chain))
+    # Rows that are pages apart evict each other, unless each is read a whole vector at once.
+    square = draft.device.vector_bytes // access.dtype.itemsize
+    is_square = size_of(lane) == square <= MAX_UNROLLED and size_of(chain[0]) >= square
+    if is_square and draft.splits_evenly(first, square):
+        run = square
     if not draft.splits_evenly(first, run):
         return [first], []
     runs, inner = draft.split(first, run, evenly=True)
