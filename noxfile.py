@@ -180,6 +180,13 @@ def growth(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def memory(session: nox.Session) -> None:
+    """Check that memory stays flat. Arguments after -- go to scripts/measure_memory.py."""
+    _install(session)
+    session.run("python", "scripts/measure_memory.py", *session.posargs)
+
+
+@nox.session(default=False)
 def reference(session: nox.Session) -> None:
     """Write docs/reference/ from the docstrings."""
     _install(session)

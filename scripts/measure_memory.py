@@ -19,8 +19,11 @@ from support import workloads
 
 MIB = 1 << 20
 MOST_GROWTH = MIB
-MOST_FOR_A_KERNEL = 2048
-"""LLVM keeps a record of each library that it has linked, though it frees the code."""
+TRIPS = {
+    **{loop.__name__: 100_000 for loop in workloads.REPEATED},
+    "training": 10_000,  # Each step is dozens of calls.
+    **{loop.__name__: 5_000 for loop in workloads.DISTINCT},
+}
 
 
 def resident(name: str, trips: int) -> list[int]:
@@ -37,19 +40,18 @@ def resident(name: str, trips: int) -> list[int]:
 
 
 def main() -> int:
-    names = [loop.__name__ for loop in (*workloads.REPEATED, workloads.distinct_kernels)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=100_000)
-    parser.add_argument("--kernels", type=int, default=5_000)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("loops", nargs="*", help=f"of {', '.join(TRIPS)}; by default, all")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the trips of each")
     arguments, failures = parser.parse_args(), 0
+    if unknown := set(arguments.loops) - TRIPS.keys():
+        parser.error(f"there is no loop named {', '.join(sorted(unknown))}")
     print(f"{'MiB':<20}{'trips':>8}{'first':>8}{'half':>8}{'all':>8}")
-    for name in arguments.only:
-        compiles = name == workloads.distinct_kernels.__name__
-        trips = arguments.kernels if compiles else arguments.calls
+    for name in arguments.loops or TRIPS:
+        trips = max(round(TRIPS[name] * arguments.scale), 3)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             sizes = process.submit(resident, name, trips).result()
-        grows = sizes[2] - sizes[1] > MOST_GROWTH + compiles * MOST_FOR_A_KERNEL * trips // 2
+        grows = sizes[2] - sizes[1] > MOST_GROWTH
         failures += grows
         figures = "".join(f"{size / MIB:8.1f}" for size in sizes)
         print(f"{name:<20}{trips:>8}{figures}{'  grows' * grows}", flush=True)

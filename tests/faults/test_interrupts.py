@@ -13,6 +13,7 @@ import pytest
 
 import uop
 from support.interrupts import interrupt
+from uop.runtime.caches.disk_cache import open_cache
 from uop.runtime.caches.memory_cache import MemoryCache
 from uop.runtime.lookup import programs
 from uop.runtime.planning import kernels
@@ -85,6 +86,32 @@ def test_pending_writes_are_applied_once(shared, samples):
         assert b.tolist() == [0, 1, 9, 9, 4, 5, 6, 7]
 
     sweep(scenario, samples * 15)
+
+
+def test_a_write_to_a_sharded_tensor_is_never_applied_twice(samples):
+    def scenario():
+        x = uop.asarray(START).shard(["cpu:0", "cpu:1"], 0).realize()
+        x += 1
+        yield x.realize
+        try:
+            assert x.tolist() == (START + 1).tolist()
+        except RuntimeError as error:
+            assert "was lost" in str(error)  # noqa: PT017
+
+    sweep(scenario, samples * 10)
+
+
+def test_one_that_comes_as_an_entry_of_the_disk_cache_is_renamed_is_raised(tmp_path, monkeypatch):
+    cache, replace = open_cache(str(tmp_path)), os.replace
+
+    def interrupted(*paths):
+        replace(*paths)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cache.store("key", 1, [b"code"])
+    assert cache.load("key") == (1, [b"code"])
 
 
 class Counter:

@@ -18,7 +18,7 @@ from uop.plugins.registry import get_device
 from uop.settings import Options
 from uop_codegen.linearize import linearize
 from uop_llvm import host, jit
-from uop_llvm.device import CpuDevice, assembly
+from uop_llvm.device import CpuDevice
 from uop_llvm.pool import pool_source
 from uop_llvm.render.kernel import render
 from uop_llvm.target import Target, host_target, narrow
@@ -136,7 +136,8 @@ def test_a_machine_whose_features_are_unknown_gets_the_baseline(monkeypatch):
 @pytest.mark.parametrize(("name", "registers"), [("avx2", {"x", "y"}), ("baseline", {"x"})])
 def test_the_option_narrows_the_code(name, registers):
     options = options_for(name)
-    text = assembly(cpu().compile(tile(16, 1), options).source, options)
+    source = cpu().compile(tile(16, 1), options).source
+    text = jit.emit_assembly(source, narrow(host_target(), options.target))
     assert max(registers) in set(re.findall(r"%([xyz])mm", text)) <= registers
 
 
@@ -148,7 +149,7 @@ def test_bad_targets_devices_and_sources_are_refused():
     with pytest.raises(DeviceError, match="cpu:999"):
         CpuDevice(999)
     with pytest.raises(CompileError, match="refused"):
-        assembly("not LLVM")
+        jit.emit_assembly("not LLVM", host_target())
 
 
 def test_the_plugin_registers_cpu_without_loading_llvm():

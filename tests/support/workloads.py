@@ -86,7 +86,25 @@ def distinct_kernels():
     return body
 
 
+def distinct_functions():
+    """Each trip defines a kernel, and calls it on an array and through a new `jit` function."""
+    array, x = np.zeros(1, np.int32), uop.asarray([0], dtype=uop.int32)
+
+    def body(trip):
+        @uop.kernel
+        def mark(x):
+            x[0] ^= trip + 1
+
+        mark(array)
+        step = uop.jit(mark)
+        for _ in range(4):
+            step(x)
+
+    return body
+
+
 REPEATED = (
     *(eager, eager_updates, jit, kernel_on_arrays, kernel_on_tensors),
     *(training, training_under_jit),
 )
+DISTINCT = (distinct_kernels, distinct_functions)

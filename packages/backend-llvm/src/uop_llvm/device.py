@@ -15,7 +15,7 @@ from uop.plugins.registry import get_device
 from uop.runtime.description import Description
 from uop.runtime.device import MOST_PARTS, Binary, Device, HostFunction, Invocation
 from uop.runtime.locks import after_fork
-from uop.settings import Options, current_options
+from uop.settings import Options
 from uop_codegen.linearize import linearize
 from uop_llvm import jit
 from uop_llvm.allocator import Allocator
@@ -87,8 +87,3 @@ class CpuDevice(Device):
             return super().host_function(program, writes, scalars)
         launch = Invocation(program, tuple(range(len(writes))), tuple(range(len(scalars))))
         return self.queue.host_function(self.prepare([launch]), scalars)
-
-
-def assembly(source: str, options: Options | None = None) -> str:
-    """The machine code for a kernel's source, such as a profile records, as text."""
-    return jit.emit_assembly(source, narrow(host_target(), (options or current_options()).target))

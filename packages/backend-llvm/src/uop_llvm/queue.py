@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
-from uop.runtime.device import Event, HostFunction, Invocation, Memory, Queue
+from uop.runtime.device import PASSED, Event, HostFunction, Invocation, Memory, Queue
 from uop.settings import Options
 from uop_llvm.allocator import Allocator
 from uop_llvm.jit import Library
@@ -63,14 +63,6 @@ class Batch:
 
 class _Scratch(threading.local):
     memory: HostMemory = _NO_SCRATCH
-
-
-class _Done(Event):
-    def wait(self) -> None:
-        """All that was submitted had finished before the event was recorded."""
-
-
-_DONE = _Done()
 
 
 class CpuQueue(Queue):
@@ -169,7 +161,7 @@ class CpuQueue(Queue):
         return call
 
     def record(self) -> Event:
-        return _DONE
+        return PASSED
 
 
 _REPLAYING = (CpuQueue.submit.__code__, CpuQueue._replay.__code__)

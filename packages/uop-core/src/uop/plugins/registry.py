@@ -6,7 +6,6 @@ thread may ask, and so may a forked child; an answer that is known takes no lock
 
 from __future__ import annotations
 
-import os
 import re
 import threading
 import warnings
@@ -32,13 +31,14 @@ from uop.plugins.loading import (
     load_installed,
     read_plugin,
 )
+from uop.runtime.device import MESH_JOINER, MOST_PARTS, Device
+from uop.runtime.locks import after_fork
 from uop.settings import Options, current_options
 
 if TYPE_CHECKING:
     from uop.ir import Stage, UOp
     from uop.plugins.passes import Pass, Tuner
     from uop.ranks import WorldFactory
-    from uop.runtime.device import Device
     from uop.runtime.meshes.mesh_plans import Partitioner
     from uop.runtime.meshes.transport import TransportFactory
     from uop.runtime.schedule import Scheduler
@@ -46,7 +46,6 @@ if TYPE_CHECKING:
 __all__ = ["PluginWarning", "commands", "failures", "get_device", "get_scheduler", "plugged"]
 
 _DEVICE_NAME = re.compile(r"(?P<kind>[^:]+)(:(?P<number>[0-9]+))?")
-_MOST_DEVICES_OF_A_KIND = 256
 
 
 class _State:
@@ -77,8 +76,7 @@ class _State:
 
 
 _state = _State()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_state.unlock)
+after_fork(_state.unlock)
 
 
 def _index() -> Index:
@@ -112,7 +110,7 @@ def _default_device(index: Index) -> Device:
 
 
 def _named_device(index: Index, name: str) -> Device:
-    if "+" in name:
+    if MESH_JOINER in name:
         from uop.runtime.meshes.mesh import open_mesh  # noqa: PLC0415
 
         with _state.lock:
@@ -127,7 +125,7 @@ def _named_device(index: Index, name: str) -> Device:
 
 def _usable_devices(index: Index) -> Iterator[Device]:
     for kind in index.devices:
-        for number in range(_MOST_DEVICES_OF_A_KIND):
+        for number in range(MOST_PARTS):
             try:
                 device = _open(index, kind, number)
             except UnusableDeviceError:

@@ -155,6 +155,15 @@ class Event(ABC):
         """Block until all that was submitted before this point is done."""
 
 
+class _Passed(Event):
+    def wait(self) -> None:
+        """There is nothing to wait for."""
+
+
+PASSED = _Passed()
+"""The event of work that was done as it was submitted."""
+
+
 class Queue(ABC):
     @abstractmethod
     def write(self, target: Memory, source: NDArray[np.uint8]) -> None: ...

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uop.errors import DeviceError
-from uop.runtime.device import Event, Invocation, Memory, Queue, check_part
+from uop.runtime.device import PASSED, Event, Invocation, Memory, Queue, check_part
 from uop.settings import Options
 
 __all__ = ["ArrayMemory", "ImmediateQueue"]
@@ -65,12 +65,7 @@ class ImmediateQueue(Queue):
                 times.append(time.perf_counter() - start)
 
     def record(self) -> Event:
-        return _Finished()
-
-
-class _Finished(Event):
-    def wait(self) -> None:
-        """All that was submitted is done already."""
+        return PASSED
 
 
 def _bytes_of(memory: Memory | None) -> NDArray[np.uint8]:

@@ -81,7 +81,7 @@ class DiskCache:
                     file.write(_checksum(key, body) + body)
                 os.replace(temporary, self.folder / key)
             except BaseException:
-                os.unlink(temporary)
+                _remove(temporary)
                 raise
         # Listing the folder is slow, so it is done at the first write and then now and again.
         _written[self.folder] = _written.get(self.folder, MAX_BYTES) + len(body)
@@ -100,8 +100,12 @@ class DiskCache:
         for _, size, path in sorted(files, reverse=True):
             total += size
             if total > limit:
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+                _remove(path)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
 def _checksum(key: str, body: bytes) -> bytes:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from uop.dtypes import DType
 from uop.ir.ops import Ops
-from uop.runtime.device import Device, Event, Memory
+from uop.runtime.device import PASSED, Device, Event, Memory
 from uop.runtime.running.plan import move
 
 __all__ = ["Message", "Transport", "TransportFactory"]
@@ -28,11 +28,6 @@ class Message(NamedTuple):
     target: int
     sent: Memory | None
     received: Memory | None
-
-
-class _Delivered(Event):
-    def wait(self) -> None:
-        """The copies are in the queues of their targets, ahead of whatever reads them."""
 
 
 class Transport:
@@ -102,7 +97,7 @@ class Transport:
         for source, target, sent, received in messages:
             assert sent is not None and received is not None
             move(self.local[source], sent, self.local[target], received)
-        return _Delivered()
+        return PASSED  # The copies are in their targets' queues, ahead of whatever reads them.
 
 
 class InProcess(Transport):
@@ -120,7 +115,7 @@ class InProcess(Transport):
         targets = dict.fromkeys(message.target for message in messages)
         deliveries = [[x for x in messages if x.target == target] for target in targets]
         run_together([partial(Transport.exchange, self, delivery) for delivery in deliveries])
-        return _Delivered()
+        return PASSED
 
 
 TransportFactory = Callable[[tuple[str, ...]], Transport | None]

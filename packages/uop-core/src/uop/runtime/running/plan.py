@@ -10,9 +10,10 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Frame:
     """The `Memory` in each slot, or `None` before it is allocated."""
     variables: dict[str, Scalar]
     options: Options
-    last_write: Step | None = None
+    last_write: Step | _Progress | None = None
     """The latest step that ran and can write an input, or `TORN`."""
 
 
@@ -47,12 +48,11 @@ class Step(ABC):
     def perform(self, frame: Frame) -> None: ...
 
 
-class _Torn(Step):
-    def perform(self, frame: Frame) -> None:
-        raise NotImplementedError
+class _Progress(Enum):
+    TORN = auto()
 
 
-TORN = _Torn()
+TORN: Final = _Progress.TORN
 """Stands for a step that may have done only some of its writes."""
 
 
