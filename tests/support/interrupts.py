@@ -31,6 +31,7 @@ def interrupt(action, point):
 
     def trace(frame, event, _):
         nonlocal passed
+        frame.f_trace = trace  # In newer Pythons, only a frame with a tracer can ask for opcodes.
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
         if event == "opcode" and frame.f_code.co_code[frame.f_lasti] in _POINTS:
             passed += 1

@@ -125,7 +125,7 @@ REFUSALS = {
         "uop.Tensor([1])": "uop.asarray",
         "uop.realize([x])": "not list",
         "uop.save('file', {'x': x})": "and then a path",
-        "uop.load(3)": "not int",
+        "uop.load(3)": "os.PathLike object",
         "uop.from_dlpack([1])": "not list",
         "uop.jit(lambda a: a, static='b')": "'b'",
     },

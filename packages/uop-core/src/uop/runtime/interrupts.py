@@ -43,7 +43,8 @@ def keep_interrupts() -> None:
         # A callback that forgets a dead node must still run, or the node's sources would stay.
         first = next(iter(finalizer.f_locals.values()), None)
         if isinstance(first, weakref.ref) and is_ours(finalizer.f_globals.get("__spec__")):
-            unraisable.object(first)
+            # Each is a module's function, and newer Pythons leave `unraisable.object` empty.
+            finalizer.f_globals[finalizer.f_code.co_name](first)
         pending[SIGINT]
 
     sys.unraisablehook = hook
