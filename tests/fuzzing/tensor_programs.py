@@ -37,7 +37,7 @@ class WideWriter(ProgramWriter):
 
     def kinds(self):
         mine = [self.identity, self.identity, self.by_number, self.positions, self.reshuffle]
-        others = [self.signed_zeros, self.hint, self.call_kernel]
+        others = [self.signed_zeros, self.hint, self.call_kernel, self.read_padding]
         return [*super().kinds(), *mine, *others, *self.heavy_kinds()]
 
     def heavy_kinds(self):
@@ -111,6 +111,16 @@ class WideWriter(ProgramWriter):
             if (stop := array.shape[-1] - 1) > count:
                 choices += [f"{x}[..., :{stop}:{count}] - {x}[..., 1::{count}]"] * 2
             self.define(self.choice(choices))
+
+    def read_padding(self, x):
+        """Alone, under a stencil, and read twice on the way to a scalar."""
+        array = self.values[x]
+        if array.ndim and array.size and self.is_exact(x):
+            widths = [tuple(self.random.choices([0, 0, 1, 2, 5], k=2)) for _ in array.shape]
+            padded = f"xp.pad({x}, {widths}, constant_values={self.choice([0, 0, 1])})"
+            forms = ["{0}", "{0}[..., 1:] - {0}[..., :-1]", "{0}[1:] + {0}[:-1]"]
+            forms += ["xp.max({0} - xp.max({0}, axis=-1, keepdims=True)[::-1], axis=None)"]
+            self.define(self.choice(forms).format(padded))
 
     def by_number(self, x):
         """Under `jit`, the number is a symbol."""
