@@ -11,9 +11,10 @@ import torch
 from torch.fx import GraphModule, Node, map_arg
 
 from uop.errors import UnsupportedError
+from uop_tensor import creation, manipulation, searching
 from uop_torch.segments import Segment
-from uop_torch.sharing import nonzero
-from uop_torch.stages import stages_of, what_is_missing
+from uop_torch.stages import stages_of
+from uop_torch.support import what_is_missing
 
 _reported: set[str] = set()
 
@@ -93,7 +94,7 @@ class CompiledGraph:
 
 def _alone(node: Node, settings: Settings) -> Callable[[list[Any]], Sequence[Any]]:
     if node.target is torch.ops.aten.nonzero.default and what_is_missing(node) is None:
-        return lambda values: [nonzero(values[0], settings.device)]
+        return lambda values: [_nonzero(values[0], settings.device)]
     function: Any = node.target
     sources = node.all_input_nodes
 
@@ -102,6 +103,13 @@ def _alone(node: Node, settings: Settings) -> Callable[[list[Any]], Sequence[Any
         return [function(*map_arg(node.args, read), **map_arg(node.kwargs, read))]
 
     return run
+
+
+def _nonzero(tensor: torch.Tensor, device: str) -> torch.Tensor:
+    """Its size depends on data, so it is part of no plan. PyTorch lays it out by columns."""
+    x = creation.from_dlpack(tensor.detach(), device=device)
+    columns = manipulation.stack(searching.nonzero(x if x.ndim else x[None]))
+    return torch.from_numpy(columns.numpy()[: x.ndim]).t()
 
 
 def _report(missing: list[str], settings: Settings) -> None:

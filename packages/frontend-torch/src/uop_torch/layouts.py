@@ -15,8 +15,8 @@ from torch.fx import Graph, Node
 
 from uop.ir import UOp, tensors
 from uop_tensor import views
-from uop_torch.rules.table import permuted
-from uop_torch.stages import is_lowered, is_view, typical
+from uop_torch.rules.operands import permuted
+from uop_torch.support import is_lowered, is_view, typical
 
 _CHANNELS_LAST = "uop_channels_last"
 

@@ -24,9 +24,10 @@ from uop_torch import layouts
 from uop_torch.borrowed_runs import BorrowedRun
 from uop_torch.layouts import Strided
 from uop_torch.rules import RULES
-from uop_torch.rules.table import WRITE, Call, Draws, arguments_of, sizes
+from uop_torch.rules.operands import sizes
+from uop_torch.rules.table import WRITE, Call, Draws, arguments_of
 from uop_torch.sharing import DTYPES
-from uop_torch.stages import is_view
+from uop_torch.support import is_view
 
 View = tuple[tuple[int, ...], tuple[int, ...], int]
 """Sizes, strides and an offset."""

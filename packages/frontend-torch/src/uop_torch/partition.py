@@ -16,7 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from uop_torch.layouts import free_layouts
 from uop_torch.rules.table import arguments_of, written_by
-from uop_torch.stages import is_lowered, is_view
+from uop_torch.support import is_lowered, is_view
 
 
 def partition(

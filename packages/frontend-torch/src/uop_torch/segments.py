@@ -18,7 +18,7 @@ from uop.runtime.caches.memory_cache import MemoryCache
 from uop.runtime.device import Memory
 from uop_torch import sharing
 from uop_torch.lowering import Lowered, lower
-from uop_torch.stages import NUMBERS
+from uop_torch.support import NUMBERS
 
 _SIGNATURES_KEPT = 256
 _DTYPE = operator.attrgetter("dtype")

@@ -6,9 +6,6 @@ about its contents. A result goes to PyTorch through DLPack, and returns to uop'
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
@@ -16,27 +13,10 @@ from torch.utils.dlpack import from_dlpack
 from uop import dtypes
 from uop.dtypes import DType
 from uop.runtime.device import Device, Memory
-from uop_tensor import creation, dlpack, manipulation, searching
+from uop_tensor import dlpack
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, x.name): x for x in dtypes.TENSOR_DTYPES}
 TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
-
-
-def obstacle_in(values: Sequence[Any]) -> str | None:
-    """The kind of the first tensor that uop cannot read. A value may be a list of tensors."""
-    for value in values:
-        for x in value if isinstance(value, list | tuple) else (value,):
-            if not isinstance(x, torch.Tensor):
-                continue
-            if x.device.type != "cpu":
-                return f"the device {x.device.type}"
-            if x.dtype not in DTYPES:
-                return str(x.dtype)
-            if x.layout is not torch.strided:
-                return str(x.layout)
-            if x.is_neg():
-                return "a negated view"
-    return None
 
 
 class _Bytes:
@@ -73,10 +53,3 @@ def give(memory: Memory, dtype: DType) -> torch.Tensor:
     array = memory.host_array()
     assert array is not None
     return from_dlpack(dlpack.to_capsule(array.view(dtype.numpy)))
-
-
-def nonzero(tensor: torch.Tensor, device: str) -> torch.Tensor:
-    """Its size depends on data, so it is part of no plan. PyTorch lays it out by columns."""
-    x = creation.from_dlpack(tensor.detach(), device=device)
-    columns = manipulation.stack(searching.nonzero(x if x.ndim else x[None]))
-    return torch.from_numpy(columns.numpy()[: x.ndim]).t()

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs.arithmetic import unary
+from uop_torch.rules.operands import axes_of, spread, together, total, wide
 from uop_torch.rules.pointwise import pointwise
-from uop_torch.rules.table import Call, axes_of, rule, spread, together, total, wide
+from uop_torch.rules.table import Call, rule
 
 _CUBIC = 0.044715
 _TANH_SCALE = 2 * math.sqrt(2 / math.pi)

@@ -15,7 +15,8 @@ from uop.ir import UOp, formulas, tensors
 from uop_tensor.graphs.contraction import matmul
 from uop_tensor.shapes import coordinates
 from uop_torch.rules.activations import safe_powers
-from uop_torch.rules.table import Call, rule, sizes, spread, swapped, total, wide
+from uop_torch.rules.operands import sizes, spread, swapped, total, wide
+from uop_torch.rules.table import Call, rule
 
 _HEADS, _LAST = 1, (3,)
 

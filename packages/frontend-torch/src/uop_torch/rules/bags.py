@@ -13,7 +13,8 @@ from uop_tensor.graphs import ordering
 from uop_tensor.graphs.arithmetic import binary, select
 from uop_tensor.shapes import coordinates
 from uop_torch.rules.indexing import embedding, index_add
-from uop_torch.rules.table import Call, rule, sizes, spread, wide
+from uop_torch.rules.operands import sizes, spread, wide
+from uop_torch.rules.table import Call, rule
 
 _SUM, _MEAN, _MAX = range(3)
 

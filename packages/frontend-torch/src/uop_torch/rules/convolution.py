@@ -9,7 +9,8 @@ from uop.ir import UOp, tensors
 from uop_tensor.graphs import convolution
 from uop_tensor.graphs.convolution import Geometry
 from uop_tensor.graphs.windows import Slide
-from uop_torch.rules.table import Call, rule, sizes, spread, total, wanted, wide
+from uop_torch.rules.operands import sizes, spread, total, wanted, wide
+from uop_torch.rules.table import Call, rule
 
 
 class _Settings(NamedTuple):

@@ -8,7 +8,8 @@ from typing import Any
 
 from uop import dtypes
 from uop.ir import Dim, UOp, tensors
-from uop_torch.rules.table import Call, Operand, rule, typed
+from uop_torch.rules.operands import Operand, typed
+from uop_torch.rules.table import Call, rule
 
 
 @rule("full")

@@ -19,19 +19,9 @@ from uop.ir import Ops, UOp, tensors
 from uop_tensor.graphs import indexing
 from uop_tensor.graphs.arithmetic import binary, select
 from uop_tensor.shapes import coordinates
+from uop_torch.rules.operands import Operand, all_of, at_least_1d, axis_of, sizes, typed, wide
 from uop_torch.rules.pointwise import scaled
-from uop_torch.rules.table import (
-    Call,
-    Operand,
-    all_of,
-    at_least_1d,
-    axis_of,
-    rule,
-    sizes,
-    typed,
-    wide,
-    written_by,
-)
+from uop_torch.rules.table import Call, rule, written_by
 
 Indices = Sequence[UOp | None]
 _COMBINERS = {"sum": Ops.ADD, "mean": Ops.ADD, "prod": Ops.MUL, "amax": Ops.MAX, "amin": Ops.MIN}

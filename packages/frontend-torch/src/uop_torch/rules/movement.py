@@ -16,17 +16,8 @@ from uop.ir import UOp, Window, tensors
 from uop_tensor.graphs import joining
 from uop_tensor.graphs.updates import HAS_MEMORY
 from uop_tensor.shapes import coordinates, parse_reshape, replaced
-from uop_torch.rules.table import (
-    Call,
-    Dims,
-    at_least_1d,
-    axes_of,
-    axis_of,
-    permuted,
-    rule,
-    sizes,
-    swapped,
-)
+from uop_torch.rules.operands import Dims, at_least_1d, axes_of, axis_of, permuted, sizes, swapped
+from uop_torch.rules.table import Call, rule
 
 
 @rule("alias detach lift_fresh")

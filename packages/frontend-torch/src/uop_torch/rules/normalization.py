@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from uop.ir import UOp, formulas, tensors
 from uop_torch.rules.convolution import all_but_channels
-from uop_torch.rules.table import Call, rule, sizes, spread, total, wanted, wide
+from uop_torch.rules.operands import sizes, spread, total, wanted, wide
+from uop_torch.rules.table import Call, rule
 
 
 class _Moments(NamedTuple):

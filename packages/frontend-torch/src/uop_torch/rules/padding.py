@@ -12,7 +12,8 @@ from uop.ir import UOp, tensors
 from uop_tensor.graphs import joining
 from uop_tensor.shapes import coordinates
 from uop_torch.rules.movement import cut
-from uop_torch.rules.table import Call, Operand, rule, sizes, transposed, typed
+from uop_torch.rules.operands import Operand, sizes, transposed, typed
+from uop_torch.rules.table import Call, rule
 
 
 def _widths(x: UOp, ends: Sequence[int]) -> list[tuple[int, int]]:

@@ -17,7 +17,8 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs.arithmetic import binary, select, unary
-from uop_torch.rules.table import Call, Operand, rule, together, typed
+from uop_torch.rules.operands import Operand, together, typed
+from uop_torch.rules.table import Call, rule
 from uop_torch.sharing import DTYPES, TORCH_DTYPES
 
 _UNARY = {

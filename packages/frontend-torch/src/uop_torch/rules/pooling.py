@@ -15,7 +15,8 @@ from uop_tensor.graphs.windows import Slide
 from uop_tensor.nn.functional.sliding import counted
 from uop_tensor.shapes import coordinates
 from uop_torch.rules.convolution import per_axis
-from uop_torch.rules.table import Call, permuted, rule, sizes, transposed, wide
+from uop_torch.rules.operands import permuted, sizes, transposed, wide
+from uop_torch.rules.table import Call, rule
 
 Sizes = Sequence[int]
 

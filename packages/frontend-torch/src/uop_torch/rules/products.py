@@ -9,8 +9,9 @@ from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs.arithmetic import binary, unary
 from uop_tensor.graphs.contraction import matmul
 from uop_tensor.shapes import coordinates
+from uop_torch.rules.operands import sizes, total, wide
 from uop_torch.rules.pointwise import scaled
-from uop_torch.rules.table import Call, rule, sizes, total, wide
+from uop_torch.rules.table import Call, rule
 
 
 @rule("mm bmm mv dot")

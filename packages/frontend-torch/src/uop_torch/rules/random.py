@@ -15,8 +15,9 @@ from uop import dtypes
 from uop.dtypes import DType
 from uop.ir import Ops, UOp, formulas, tensors
 from uop_tensor.graphs.arithmetic import unary
+from uop_torch.rules.operands import Operand, sizes, together, wide
 from uop_torch.rules.reductions import sort
-from uop_torch.rules.table import Call, Operand, rule, sizes, together, wide
+from uop_torch.rules.table import Call, rule
 
 _DIGITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
 

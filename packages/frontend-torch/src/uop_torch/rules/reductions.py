@@ -8,7 +8,8 @@ from typing import Any
 from uop import dtypes
 from uop.ir import Ops, UOp, tensors
 from uop_tensor.graphs import ordering, reductions
-from uop_torch.rules.table import Call, Dims, at_least_1d, axes_of, axis_of, rule
+from uop_torch.rules.operands import Dims, at_least_1d, axes_of, axis_of
+from uop_torch.rules.table import Call, rule
 
 
 def _reduce(op: Ops, call: Call, x: UOp, dims: Dims, keepdim: bool, *_: Any) -> UOp:
