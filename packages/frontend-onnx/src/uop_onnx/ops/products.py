@@ -31,10 +31,12 @@ def gemm(
     if dtype.is_half:
         a, b = wide(a), wide(b)
     result = (a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b)
+    if dtype.is_integer and (alpha != 1 or beta not in (0, 1)):  # float32 would drop digits.
+        result, c = result.astype(uop.float64), None if c is None else c.astype(uop.float64)
     if alpha != 1:
         result = result * alpha
     if c is not None and beta != 0:
-        result = result + uop.broadcast_to(c if beta == 1 else c * beta, result.shape)
+        result = result + uop.broadcast_to(c if beta == 1 else wide(c) * beta, result.shape)
     return result.astype(dtype, copy=False)
 
 

@@ -1,4 +1,4 @@
-"""`Pow` with integer exponents, which a float may not hold and which may be negative."""
+"""Integers that a float may not hold: the exponents of `Pow`, and the sums of `Gemm`."""
 
 import numpy as np
 import pytest
@@ -24,3 +24,12 @@ def test_a_negative_power_of_an_integer_is_truncated(exponent):
     given = parse("g (int32[4] x, int64 y) => (int32[4] z) { z = Pow(x, y) }")
     assert_matches(given, {"x": x, "y": y})
     assert_matches(parse("g (int32[4] x) => (int32[4] z) { z = Pow(x, y) }", y=y), {"x": x})
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(0.5, 1.0), (1.0, 2.0), (1.0, 1.0)])
+def test_a_scaled_product_of_integers_keeps_its_digits(alpha, beta):
+    a, c = np.int32([[30001, 3], [1, 2]]), np.int32([2**24 + 1, 1])
+    node = f"Gemm<alpha = {alpha}, beta = {beta}>(a, a, c)"
+    model = uop.onnx.load(parse(f"g (int32[2, 2] a) => (y) {{ y = {node} }}", c=c), device="interp")
+    wanted = (alpha * (a @ a) + beta * c).astype(np.int32)
+    np.testing.assert_array_equal(model(a=a)["y"].numpy(), wanted, strict=True)
