@@ -7,8 +7,6 @@ their data back here. Any other is refused, so a trace never holds a value that 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
@@ -22,6 +20,7 @@ from uop.runtime.driver import realize
 from uop.runtime.storage import Storage
 from uop_tensor.cells import Cell, StoredCell
 from uop_tensor.tracing.trace import ACTIVE, Trace
+from uop_tensor.tracing.watching import outside_trace
 
 _FIXED: weakref.WeakSet[Storage] = weakref.WeakSet()
 
@@ -47,18 +46,8 @@ def declare(tensor: Tensor) -> Tensor:
     return tensor
 
 
-@contextmanager
-def untraced() -> Iterator[None]:
-    """A tensor that is made in this block belongs to no trace."""
-    token = ACTIVE.set(None)
-    try:
-        yield
-    finally:
-        ACTIVE.reset(token)
-
-
 def from_array(array: NDArray[Any], device: str) -> Tensor:
-    with untraced():
+    with outside_trace():
         return declare(uop.asarray(array, device=device))
 
 

@@ -10,9 +10,10 @@ from __future__ import annotations
 import functools
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -57,7 +58,8 @@ class Rule:
 def _choices(function: Callable[..., Any], attribute: str) -> set[str]:
     annotation = inspect.signature(function).parameters[attribute].annotation
     holder = SimpleNamespace(__annotations__={attribute: annotation})
-    pending, found = [get_type_hints(holder, function.__globals__)[attribute]], set()
+    hints = get_type_hints(holder, inspect.unwrap(function).__globals__)
+    pending, found = [hints[attribute]], set()
     while pending:
         if isinstance(part := pending.pop(), str):
             found.add(part)
@@ -77,6 +79,7 @@ def operator(
     random: bool = False,
     raw: bool = False,
     untrained: Iterable[str] = (),
+    groups: Mapping[str, Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Register a rule for `name`, or `domain.name`, from the operator set `since` on.
 
@@ -84,16 +87,38 @@ def operator(
     attributes do. A rule that `moves` gives outputs of its first input's narrow type. A `random`
     one is never folded. A `raw` one takes its inputs as they are held, without making tensors.
     An initializer that is given for an input in `untrained` or `known` is never a weight.
+    A parameter in `groups` takes that `NamedTuple`, each of whose fields is an attribute.
     """
 
     def register(function: Function) -> Function:
         position = list(inspect.signature(function).parameters).index
         read, kept = (frozenset(map(position, names)) for names in (known, untrained))
-        rule = Rule(function, since, read, moves, random, raw, kept)
+        flat = _with_fields(function, groups) if groups else function
+        rule = Rule(flat, since, read, moves, random, raw, kept)
         _RULES.setdefault(name, []).append(rule)
         return function
 
     return register
+
+
+def _with_fields(function: Callable[..., Any], groups: Mapping[str, Any]) -> Callable[..., Any]:
+    """The same function, which takes each group's fields in place of the group."""
+
+    @functools.wraps(function)
+    def flat(*inputs: Any, **attributes: Any) -> Any:
+        for name, group in groups.items():
+            given = {key: attributes.pop(key) for key in group._fields if key in attributes}
+            attributes[name] = group(**given)
+        return function(*inputs, **attributes)
+
+    own = [x for x in inspect.signature(function).parameters.values() if x.name not in groups]
+    fields = [
+        Parameter(key, Parameter.KEYWORD_ONLY, default=group._field_defaults[key], annotation=hint)
+        for group in groups.values()
+        for key, hint in get_type_hints(group).items()
+    ]
+    flat.__signature__ = inspect.Signature(own + fields)  # type: ignore[attr-defined]
+    return flat
 
 
 @functools.cache

@@ -17,11 +17,12 @@ import uop
 from uop import Tensor
 from uop.errors import TraceError
 from uop_onnx.evaluation import Evaluator
-from uop_onnx.fixed import DataNeededError, placeholders, untraced
+from uop_onnx.fixed import DataNeededError, placeholders
 from uop_onnx.folding import fold_constants
 from uop_onnx.graph import Graph
 from uop_onnx.values import HOST_ELEMENTS, Value, as_tensor, is_narrow, typed
 from uop_tensor.tracing.trace import ACTIVE
+from uop_tensor.tracing.watching import outside_trace
 
 MAX_PINNED_TRACES = 32
 
@@ -41,7 +42,7 @@ class Runner:
         self.ports = graph.input_ports
         self._graph, self._device = graph, device
         # The first call that overrides an initializer may come inside the caller's trace.
-        with untraced():
+        with outside_trace():
             self._constants = fold_constants(graph, constants, device) | weights
         self._pinned: frozenset[int] = frozenset()
         self._traces: dict[tuple[_Pinned, ...], Callable[..., list[Any]]] = {}

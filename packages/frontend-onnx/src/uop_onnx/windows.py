@@ -29,7 +29,6 @@ class Placement(NamedTuple):
     dilations: Ints = None
     pads: Ints = None
     auto_pad: AutoPad = "NOTSET"
-    ceil_mode: int = 0
 
     def unpadded(self, sizes: Sequence[int], taps: Sequence[int]) -> list[Slide]:
         rank = len(sizes)
@@ -60,10 +59,14 @@ class Placement(NamedTuple):
         totals = [max((s.size - 1) // s.stride * s.stride + s.span - s.size, 0) for s in slides]
         return [(self.in_front(total), total - self.in_front(total)) for total in totals]
 
-    def slides(self, sizes: Sequence[int], taps: Sequence[int]) -> list[Slide]:
+    def slides(self, sizes: Sequence[int], taps: Sequence[int], ceil_mode: int = 0) -> list[Slide]:
         slides = self.unpadded(sizes, taps)
-        rounds_up = bool(self.ceil_mode) and self.auto_pad == "NOTSET"
+        rounds_up = bool(ceil_mode) and self.auto_pad == "NOTSET"
         return [
             counted(slide._replace(before=before), after, "the operator", rounds_up)
             for slide, (before, after) in zip(slides, self.padding(slides), strict=True)
         ]
+
+
+PLACED = {"placement": Placement}
+"""The `groups` of an operator that has all these attributes."""

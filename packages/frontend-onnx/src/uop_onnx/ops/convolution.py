@@ -10,7 +10,7 @@ from uop import Tensor
 from uop.errors import ShapeError
 from uop_onnx import sampling
 from uop_onnx.registry import operator
-from uop_onnx.windows import AutoPad, Ints, Placement, per_axis
+from uop_onnx.windows import PLACED, Ints, Placement, per_axis
 from uop_tensor.graphs.convolution import Geometry
 from uop_tensor.graphs.windows import Slide
 from uop_tensor.nn.functional.convolution import convolved
@@ -34,46 +34,39 @@ def geometry_of(
     return Geometry(tuple(placement.slides(x.shape[2:], w.shape[2:])), group)
 
 
-@operator("Conv")
+@operator("Conv", groups=PLACED)
 def conv(
     x: Tensor,
     w: Tensor,
     b: Tensor | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = None,
+    placement: Placement,
     group: int = 1,
     kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
 ) -> Tensor:
-    placement = Placement(strides, dilations, pads, auto_pad)
     return convolved(x, w, b, geometry_of(x, w, placement, group, kernel_shape), "Conv")
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", groups=PLACED)
 def conv_transpose(
     x: Tensor,
     w: Tensor,
     b: Tensor | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = None,
+    placement: Placement,
     group: int = 1,
     kernel_shape: Ints = None,
     output_padding: Ints = None,
     output_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
 ) -> Tensor:
     _require_weight(x, w, math.prod(w.shape[:1]), group, kernel_shape)
-    placement, rank = Placement(strides, dilations, pads, auto_pad), x.ndim - 2
+    rank = x.ndim - 2
     given = [s._replace(windows=s.size) for s in placement.unpadded(x.shape[2:], w.shape[2:])]
     extras = per_axis(output_padding, rank, "output_padding", 0)
     slides = []
     for axis, (slide, extra) in enumerate(zip(given, extras, strict=True)):
         whole = slide.reach + extra
-        if output_shape or auto_pad.startswith("SAME"):
+        if output_shape or placement.auto_pad.startswith("SAME"):
             wanted = per_axis((output_shape or [])[-rank:], rank, "output_shape", 1)
             size = wanted[axis] if output_shape else slide.windows * slide.stride
             before = placement.in_front(max(whole - size, 0))
@@ -81,7 +74,7 @@ def conv_transpose(
             before, after = placement.padding(given)[axis]
             size = whole - before - after
         if min(size, slide.windows) < 1:
-            raise ShapeError(f"nothing is left of an input of {x.shape} with the pads {pads}")
+            raise ShapeError(f"the pads {placement.pads} leave nothing of an input of {x.shape}")
         slides.append(slide._replace(size=size, before=before))
     return convolved(x, w, b, Geometry(tuple(slides), group), "ConvTranspose", transposed=True)
 

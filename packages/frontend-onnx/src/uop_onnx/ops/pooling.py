@@ -11,7 +11,7 @@ import uop
 from uop import Tensor
 from uop.errors import ShapeError
 from uop_onnx.registry import Call, operator
-from uop_onnx.windows import AutoPad, Ints, Placement
+from uop_onnx.windows import PLACED, Ints, Placement
 from uop_tensor.graphs import pooling
 from uop_tensor.graphs.windows import Slide
 from uop_tensor.nn.functional.pooling import maxima, regions_of
@@ -19,21 +19,17 @@ from uop_tensor.nn.functional.precision import rounded, wide
 from uop_tensor.tensor import compute
 
 
-@operator("MaxPool")
+@operator("MaxPool", groups=PLACED)
 def max_pool(
     x: Tensor,
     *,
     kernel_shape: list[int],
-    auto_pad: AutoPad = "NOTSET",
+    placement: Placement,
     ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
     storage_order: int = 0,
-    strides: Ints = None,
     call: Call,
 ) -> tuple[Tensor, ...]:
-    placement = Placement(strides, dilations, pads, auto_pad, ceil_mode)
-    slides = placement.slides(x.shape[2:], kernel_shape)
+    slides = placement.slides(x.shape[2:], kernel_shape, ceil_mode)
     found: Any = maxima(x, slides, return_indices=call.outputs > 1)
     if call.outputs < 2:
         return (found.astype(x.dtype, copy=False),)
@@ -51,20 +47,16 @@ def _column_major(places: Tensor, slides: Sequence[Slide]) -> Tensor:
     return result
 
 
-@operator("AveragePool")
+@operator("AveragePool", groups=PLACED)
 def average_pool(
     x: Tensor,
     *,
     kernel_shape: list[int],
-    auto_pad: AutoPad = "NOTSET",
+    placement: Placement,
     ceil_mode: int = 0,
     count_include_pad: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
 ) -> Tensor:
-    placement = Placement(strides, dilations, pads, auto_pad, ceil_mode)
-    counted = slides = placement.slides(x.shape[2:], kernel_shape)
+    counted = slides = placement.slides(x.shape[2:], kernel_shape, ceil_mode)
     if count_include_pad:
         # What `ceil_mode` adds beyond the padding never counts.
         counted = [
@@ -81,20 +73,11 @@ def _norm(x: Tensor, p: int, axes: Sequence[int], keepdims: bool) -> Tensor:
     return uop.linalg.vector_norm(x, axis=tuple(axes), keepdims=keepdims, ord=p)
 
 
-@operator("LpPool", since=2)
+@operator("LpPool", since=2, groups=PLACED)
 def lp_pool(
-    x: Tensor,
-    *,
-    kernel_shape: list[int],
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    p: int = 2,
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Tensor, *, kernel_shape: list[int], placement: Placement, ceil_mode: int = 0, p: int = 2
 ) -> Tensor:
-    placement = Placement(strides, dilations, pads, auto_pad, ceil_mode)
-    regions = regions_of(x, placement.slides(x.shape[2:], kernel_shape), 0.0)
+    regions = regions_of(x, placement.slides(x.shape[2:], kernel_shape, ceil_mode), 0.0)
     return rounded(_norm(regions, p, range(3, regions.ndim, 2), keepdims=False), x)
 
 

@@ -13,7 +13,7 @@ from uop_onnx import narrow
 from uop_onnx.ops.convolution import geometry_of
 from uop_onnx.registry import Call, operator
 from uop_onnx.values import Narrow, dtype_of, type_of, typed
-from uop_onnx.windows import AutoPad, Ints, Placement
+from uop_onnx.windows import PLACED, Ints, Placement
 from uop_tensor.graphs import convolution
 from uop_tensor.nn.functional.precision import wide
 from uop_tensor.nn.functional.sliding import fixed
@@ -137,28 +137,24 @@ def qlinear_matmul(
     return _to_integers(steps, zero, call.types[7])
 
 
-@operator("ConvInteger")
+@operator("ConvInteger", groups=PLACED)
 def conv_integer(
     x: Tensor,
     w: Tensor,
     x_zero: Tensor | None = None,
     w_zero: Tensor | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = None,
+    placement: Placement,
     group: int = 1,
     kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
 ) -> Tensor:
-    placement = Placement(strides, dilations, pads, auto_pad)
     geometry = geometry_of(x, w, placement, group, kernel_shape)
     x = _centred(x, None if x_zero is None else _beside(x, x_zero, 1))
     w = _centred(w, None if w_zero is None else _beside(w, w_zero, 0))
     return compute(partial(convolution.output, geometry=geometry), fixed(x, 1), fixed(w, 0))
 
 
-@operator("QLinearConv")
+@operator("QLinearConv", groups=PLACED)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,
@@ -170,24 +166,12 @@ def qlinear_conv(
     y_zero: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = None,
+    placement: Placement,
     group: int = 1,
     kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
 ) -> Tensor:
     sums = conv_integer(
-        x,
-        w,
-        x_zero,
-        w_zero,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
+        x, w, x_zero, w_zero, placement=placement, group=group, kernel_shape=kernel_shape
     )
     sums = sums if bias is None else sums + _beside(sums, bias, 1)
     scale = x_scale.reshape(()) * _beside(sums, w_scale, 1) / y_scale.reshape(())

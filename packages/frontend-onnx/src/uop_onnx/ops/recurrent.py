@@ -39,48 +39,49 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 
 
-def _activations(
-    names: Sequence[str] | None,
-    defaults: Sequence[str],
-    alphas: Sequence[float] | None,
-    betas: Sequence[float] | None,
-    directions: int,
-) -> list[list[Activation]]:
-    """Those of each direction. Alphas and betas go, in order, to the functions that take one."""
-    names, count = names or [*defaults] * directions, len(defaults)
-    if len(names) < count * directions:
-        raise ShapeError(f"it needs {count * directions} activations, not {names}")
-    given = iter(alphas or ()), iter(betas or ())
+class _Settings(NamedTuple):
+    """The attributes that the three operators share."""
 
-    def bound(name: str) -> Activation:
-        function, fallbacks = _ACTIVATIONS[name]
-        numbers = [
-            next(source, fallback) for source, fallback in zip(given, fallbacks, strict=False)
-        ]
-        return lambda x: function(x, *numbers)
+    activation_alpha: list[float] | None = None
+    activation_beta: list[float] | None = None
+    activations: list[Name] | None = None
+    clip: float | None = None
+    direction: Direction = "forward"
+    hidden_size: int | None = None
+    layout: int = 0
 
-    return [[bound(name) for name in names[n * count :][:count]] for n in range(directions)]
+    def functions(self, defaults: Sequence[str], directions: int) -> list[list[Activation]]:
+        """Those of each direction. Alphas and betas go, in order, to those that take one."""
+        names: Sequence[str] = self.activations or [*defaults] * directions
+        if len(names) < (count := len(defaults)) * directions:
+            raise ShapeError(f"it needs {count * directions} activations, not {names}")
+        given = iter(self.activation_alpha or ()), iter(self.activation_beta or ())
 
+        def bound(name: str) -> Activation:
+            function, fallbacks = _ACTIVATIONS[name]
+            numbers = list(map(next, given, fallbacks))
+            return lambda x: function(x, *numbers)
 
-def _clipped(x: Tensor, limit: float | None) -> Tensor:
-    return x if limit is None else uop.clip(x, -limit, limit)
+        return [[bound(name) for name in names[n * count :][:count]] for n in range(directions)]
+
+    def clipped(self, x: Tensor) -> Tensor:
+        return x if self.clip is None else uop.clip(x, -self.clip, self.clip)
 
 
 class _Layer(NamedTuple):
-    """What the three operators share."""
+    """The inputs that they share."""
 
     x: Tensor
     w: Tensor
     r: Tensor
     b: Tensor | None
     lengths: Tensor | None
-    direction: Direction
-    layout: int
+    settings: _Settings
 
-    def require_shapes(self, gates: int, hidden_size: int | None) -> None:
+    def require_shapes(self, gates: int) -> None:
         x, w, r, b = self[:4]
-        hidden = hidden_size or (r.shape[-1] if r.ndim else 0)
-        rows = (1 + (self.direction == "bidirectional"), gates * hidden)
+        hidden = self.settings.hidden_size or (r.shape[-1] if r.ndim else 0)
+        rows = (1 + (self.settings.direction == "bidirectional"), gates * hidden)
         expected = [(*rows, *x.shape[2:]), (*rows, hidden), (rows[0], 2 * rows[1])]
         found = [given.shape for given in (w, r, b) if given is not None]
         if x.ndim != 3 or found != expected[: len(found)]:
@@ -94,20 +95,20 @@ class _Layer(NamedTuple):
 
     def run(self, step: Step, *initial: Tensor | None) -> State:
         """Every step's `h`, and the last state."""
-        x = wide(uop.moveaxis(self.x, self.layout, 0))
+        layout = self.settings.layout
+        x = wide(uop.moveaxis(self.x, layout, 0))
         blank = uop.zeros((x.shape[1], self.r.shape[2]), x.dtype, device=x.device)
         results = []
         for number in range(self.w.shape[0]):
             state = tuple(
-                blank if given is None else wide(uop.moveaxis(given, self.layout, 0)[number])
+                blank if given is None else wide(uop.moveaxis(given, layout, 0)[number])
                 for given in initial
             )
             results.append(self._one_way(x, step, number, state))
         y, *last = zip(*results, strict=True)
-        outputs = uop.moveaxis(uop.stack(y, 1), 2, 0 if self.layout else 2)
+        outputs = uop.moveaxis(uop.stack(y, 1), 2, 0 if layout else 2)
         return tuple(
-            rounded(result, self.x)
-            for result in (outputs, *(uop.stack(s, self.layout) for s in last))
+            rounded(result, self.x) for result in (outputs, *(uop.stack(s, layout) for s in last))
         )
 
     def _one_way(self, x: Tensor, step: Step, number: int, state: State) -> State:
@@ -115,7 +116,7 @@ class _Layer(NamedTuple):
         if self.b is not None:
             inputs = inputs + self.b[number, : self.r.shape[1]]
         inputs = inputs.contiguous()
-        order = -1 if number or self.direction == "reverse" else 1
+        order = -1 if number or self.settings.direction == "reverse" else 1
         outputs = []
         for time in range(x.shape[0])[::order]:
             new = step(number, inputs[time], state)
@@ -131,7 +132,7 @@ class _Layer(NamedTuple):
         return uop.stack(outputs[::order]) if outputs else state[0][None][:0], *state
 
 
-@operator("RNN", since=7)
+@operator("RNN", since=7, groups={"settings": _Settings})
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -140,25 +141,19 @@ def rnn(
     lengths: Tensor | None = None,
     initial_h: Tensor | None = None,
     *,
-    activation_alpha: list[float] | None = None,
-    activation_beta: list[float] | None = None,
-    activations: list[Name] | None = None,
-    clip: float | None = None,
-    direction: Direction = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    settings: _Settings,
 ) -> State:
-    layer = _Layer(x, w, r, b, lengths, direction, layout)
-    layer.require_shapes(1, hidden_size)
-    functions = _activations(activations, ["Tanh"], activation_alpha, activation_beta, len(w))
+    layer = _Layer(x, w, r, b, lengths, settings)
+    layer.require_shapes(1)
+    functions = settings.functions(["Tanh"], len(w))
 
     def step(number: int, inputs: Tensor, state: State) -> State:
-        return (functions[number][0](_clipped(inputs + layer.fed_back(number, state[0]), clip)),)
+        return (functions[number][0](settings.clipped(inputs + layer.fed_back(number, state[0]))),)
 
     return layer.run(step, initial_h)
 
 
-@operator("GRU", since=7)
+@operator("GRU", since=7, groups={"settings": _Settings})
 def gru(
     x: Tensor,
     w: Tensor,
@@ -167,36 +162,30 @@ def gru(
     lengths: Tensor | None = None,
     initial_h: Tensor | None = None,
     *,
-    activation_alpha: list[float] | None = None,
-    activation_beta: list[float] | None = None,
-    activations: list[Name] | None = None,
-    clip: float | None = None,
-    direction: Direction = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    settings: _Settings,
     linear_before_reset: int = 0,
 ) -> State:
-    layer = _Layer(x, w, r, b, lengths, direction, layout)
-    layer.require_shapes(3, hidden_size)
+    layer = _Layer(x, w, r, b, lengths, settings)
+    layer.require_shapes(3)
     defaults, size = ["Sigmoid", "Tanh"], r.shape[2]
-    functions = _activations(activations, defaults, activation_alpha, activation_beta, len(w))
+    functions = settings.functions(defaults, len(w))
     gating, proposing = slice(2 * size), slice(2 * size, None)
 
     def step(number: int, inputs: Tensor, state: State) -> State:
         (f, g), (h,) = functions[number], state
         fed = layer.fed_back(number, h, slice(None) if linear_before_reset else gating)
-        gates = f(_clipped(inputs[:, gating] + fed[:, gating], clip))
+        gates = f(settings.clipped(inputs[:, gating] + fed[:, gating]))
         update, reset = gates[:, :size], gates[:, size:]
         if linear_before_reset:
             recalled = reset * fed[:, proposing]
         else:
             recalled = layer.fed_back(number, reset * h, proposing)
-        return ((1 - update) * g(_clipped(inputs[:, proposing] + recalled, clip)) + update * h,)
+        return ((1 - update) * g(settings.clipped(inputs[:, proposing] + recalled)) + update * h,)
 
     return layer.run(step, initial_h)
 
 
-@operator("LSTM", since=7)
+@operator("LSTM", since=7, groups={"settings": _Settings})
 def lstm(
     x: Tensor,
     w: Tensor,
@@ -207,19 +196,13 @@ def lstm(
     initial_c: Tensor | None = None,
     peepholes: Tensor | None = None,
     *,
-    activation_alpha: list[float] | None = None,
-    activation_beta: list[float] | None = None,
-    activations: list[Name] | None = None,
-    clip: float | None = None,
-    direction: Direction = "forward",
-    hidden_size: int | None = None,
+    settings: _Settings,
     input_forget: int = 0,
-    layout: int = 0,
 ) -> State:
-    layer = _Layer(x, w, r, b, lengths, direction, layout)
-    layer.require_shapes(4, hidden_size)
+    layer = _Layer(x, w, r, b, lengths, settings)
+    layer.require_shapes(4)
     defaults, size = ["Sigmoid", "Tanh", "Tanh"], r.shape[2]
-    functions = _activations(activations, defaults, activation_alpha, activation_beta, len(w))
+    functions = settings.functions(defaults, len(w))
 
     def step(number: int, inputs: Tensor, state: State) -> State:
         (f, g, squash), (h, c) = functions[number], state
@@ -230,11 +213,11 @@ def lstm(
             total = sums[:, rows]
             if peepholes is not None:
                 total = total + peepholes[number, rows] * cell
-            return f(_clipped(total, clip))
+            return f(settings.clipped(total))
 
         admit = gate(0, c)
         keep = 1 - admit if input_forget else gate(2, c)
-        c = keep * c + admit * g(_clipped(sums[:, 3 * size :], clip))
+        c = keep * c + admit * g(settings.clipped(sums[:, 3 * size :]))
         return gate(1, c) * squash(c), c
 
     return layer.run(step, initial_h, initial_c)
