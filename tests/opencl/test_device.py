@@ -125,6 +125,12 @@ def test_a_gpus_arrays_leave_local_memory_for_their_alignment_and_the_driver(siz
     assert size // 2 < described.local_memory <= size - EXCHANGE_BYTES - 1024
 
 
+@pytest.mark.parametrize(("size", "buffers"), [(256, 12), (1024, 48), (4352, 256)])
+def test_the_fewest_bytes_of_parameters_still_leave_room_for_buffers(size, buffers):
+    device = like_the_real_device(max_parameter_size=size)
+    assert describe(device, as_gpu=True).max_buffers == buffers
+
+
 def test_gpus_are_numbered_first_and_a_broken_platform_hides_no_other(monkeypatch):
     def device(name, kind, available=True, **changes):
         return like_the_real_device(name=name, type=kind, available=available, **changes)

@@ -16,7 +16,7 @@ _GPU_LOCAL_MEMORY = 48 << 10
 _RESERVED_BYTES = 1 << 10
 """Of a GPU's local memory, for aligning the arrays, and for what the driver keeps there."""
 _SCALAR_BYTES = 256
-"""Of a kernel's parameters, the part that is kept for scalars and scratch."""
+"""Of a kernel's parameters, the most that is kept for scalars and scratch."""
 
 
 def is_gpu(device: cl.Device) -> bool:
@@ -32,6 +32,7 @@ def describe(device: cl.Device, *, as_gpu: bool) -> Description:
     if as_gpu:
         local_memory = min(local_memory, _GPU_LOCAL_MEMORY) - _RESERVED_BYTES
     vector_bytes = 16 if as_gpu else 4 * device.native_vector_width_float
+    parameters = device.max_parameter_size  # An embedded device may have only 256 bytes.
     return Description(
         target=", ".join(part.strip() for part in parts),
         accepts=Stage.LOOPS,
@@ -44,7 +45,7 @@ def describe(device: cl.Device, *, as_gpu: bool) -> Description:
         # OpenCL names only the last level. A CPU's local memory is about its second.
         caches=(32 << 10, device.local_mem_size, device.global_mem_cache_size),
         local_memory=max(local_memory - EXCHANGE_BYTES, 0),
-        max_buffers=(device.max_parameter_size - _SCALAR_BYTES) // 16,
+        max_buffers=(parameters - min(parameters // 4, _SCALAR_BYTES)) // 16,
         phases=True,
         grid=Grid(
             threads=min(device.max_work_group_size, device.max_work_item_sizes[0], _THREADS),
