@@ -100,11 +100,14 @@ class Owned:
         return self._context.held[self._key]
 
     def __del__(self) -> None:
-        context = self._context
-        if context.guard.is_forked or context.is_finalizing():
+        try:
+            context, key, release = self._context, self._key, self._release
+        except AttributeError:  # Ctrl-C came as it was being made.
+            return
+        if context.guard.is_forked or context.is_finalizing() or key not in context.held:
             return
         # After a fault nothing can be freed, and the fault is raised at the next use.
         with contextlib.suppress(DeviceError), context:
-            if self._release is not None:
-                self._release(context.held[self._key])
-            del context.held[self._key]
+            if release is not None:
+                release(context.held[key])
+            del context.held[key]

@@ -26,7 +26,11 @@ class Lease(Generic[Block]):
         self._pool, self.block, self.size = pool, block, size
 
     def __del__(self) -> None:
-        self._pool.release(self.block, self.size)
+        try:
+            pool, block, size = self._pool, self.block, self.size
+        except AttributeError:  # Ctrl-C came as it was being made.
+            return
+        pool.release(block, size)
 
 
 class Pool(Generic[Block]):
