@@ -39,11 +39,6 @@ _SUMMED_AS = {
 }
 
 
-def _in_place(memory: Memory) -> Bytes | None:
-    """An empty part may start where another does, and MPI refuses two buffers at one address."""
-    return memory.host_array() if memory.nbytes else None
-
-
 def _pieces(array: Bytes) -> list[Bytes]:
     if array.size <= MOST_BYTES:
         return [array]
@@ -60,22 +55,25 @@ class _Collective(Event):
         self._finishes: list[Callable[[], object]] = []
         self._queue.record().wait()
 
+    def _array_for(self, memory: Memory) -> tuple[Bytes, bool]:
+        """Its bytes, or else room for them, and whether they need copying.
+
+        An empty part may start where another does, and MPI refuses two buffers at one address.
+        """
+        own = memory.host_array() if memory.nbytes else None
+        self._arrays.append(array := np.empty(memory.nbytes, np.uint8) if own is None else own)
+        return array, own is None and memory.nbytes > 0
+
     def reading(self, memory: Memory) -> Bytes:
-        array = _in_place(memory)
-        if array is None:
-            array = np.empty(memory.nbytes, np.uint8)
-            if memory.nbytes:
-                self._queue.read(array, memory)
-        self._arrays.append(array)
+        array, is_apart = self._array_for(memory)
+        if is_apart:
+            self._queue.read(array, memory)
         return array
 
     def writing(self, memory: Memory) -> Bytes:
-        array = _in_place(memory)
-        if array is None:
-            array = np.empty(memory.nbytes, np.uint8)
-            if memory.nbytes:
-                self._finishes.append(partial(self._queue.write, memory, array))
-        self._arrays.append(array)
+        array, is_apart = self._array_for(memory)
+        if is_apart:
+            self._finishes.append(partial(self._queue.write, memory, array))
         return array
 
     def updating(self, memories: Sequence[Memory]) -> Bytes:

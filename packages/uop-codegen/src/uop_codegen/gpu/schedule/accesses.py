@@ -14,10 +14,6 @@ def accesses_in(work: Iterable[Work]) -> list[UOp]:
     return [item.node for item in work if item.is_access]
 
 
-def reads_of(value: UOp) -> list[UOp]:
-    return [node for node in value.toposort(lambda n: bool(n.scopes)) if node.op is Ops.INDEX]
-
-
 def count_along(accesses: Iterable[UOp], axis: UOp) -> int:
     """How many of the accesses touch neighbours in neighbouring iterations."""
     return sum(stride(access, axis) in (1, -1) for access in accesses)

@@ -12,13 +12,12 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from uop.ir import AxisKind, UOp, substitute
+from uop.ir import AxisKind, UOp
 from uop.runtime.description import Description, Grid
-from uop_codegen.gpu.schedule.code import Array, Point, Tiles, repeat, targets_of, write_results
-from uop_codegen.gpu.schedule.contraction import THREAD_SUMS, thread_side
+from uop_codegen.gpu.schedule.code import Array, Point, Tiles, repeat, write_results
 from uop_codegen.gpu.schedule.slabs import Site, Slab, padded
 from uop_codegen.gpu.schedule.softmax import Attention, find_attention
-from uop_codegen.gpu.schedule.tiles import Multiplier, ThreadTile
+from uop_codegen.gpu.schedule.tiles import THREAD_SUMS, Multiplier, ThreadTile, thread_side
 from uop_codegen.schedule.draft import Draft
 from uop_codegen.schedule.nests import Nest, nests_of
 
@@ -38,15 +37,14 @@ class TileAttention:
         assert found is not None, "the step is taken on the kernel that it was chosen for"
         rows, columns = found.query.lines, found.value.lines
         tiles = Tiles(found.batch, rows, columns, self.results.height, self.results.width)
-        targets = targets_of(nest.binders)
-        batches, down, across = tiles.counts()
-        with repeat(batches * down * across, AxisKind.GROUP, *targets) as group:
+
+        def compute(group: UOp, targets: list[Array]) -> None:
             site = Site(self.device, group, self.scores.threads)
             online = _Online(self, found, site, *tiles.locate(group))
             online.pass_keys()
             online.write(targets)
-        written = zip(nest.binders, targets, strict=True)
-        return substitute(kernel, {stage: target.version for stage, target in written})
+
+        return tiles.cover(kernel, nest.binders, compute)
 
 
 def plan_attention(draft: Draft, grid: Grid, nest: Nest) -> TileAttention | None:

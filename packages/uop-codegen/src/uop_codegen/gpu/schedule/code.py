@@ -7,7 +7,7 @@ say. So tiled nests are written at the loop level, around the values that the ke
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -118,14 +118,24 @@ class Tiles(NamedTuple):
     height: int
     width: int
 
-    def counts(self) -> tuple[UOp, UOp, UOp]:
+    def cover(
+        self, kernel: UOp, stages: Sequence[UOp], compute: Callable[[UOp, list[Array]], None]
+    ) -> UOp:
+        """Replace a nest's stages by a loop over groups. `compute(group, targets)` is its body."""
+        targets, (batches, down, across) = _targets_of(stages), self._counts()
+        with repeat(batches * down * across, AxisKind.GROUP, *targets) as group:
+            compute(group, targets)
+        written = zip(stages, targets, strict=True)
+        return substitute(kernel, {stage: target.version for stage, target in written})
+
+    def _counts(self) -> tuple[UOp, UOp, UOp]:
         size = Point().size
         down = (size(self.rows) + (self.height - 1)) // self.height
         return size(self.batch), down, (size(self.columns) + (self.width - 1)) // self.width
 
     def locate(self, group: UOp) -> tuple[Point, UOp, UOp]:
         """A group's point of the batch, and the first row and column of its tile."""
-        _, down, across = self.counts()
+        _, down, across = self._counts()
         point = Point().at(self.batch, group // (down * across), whole=True)
         return point, group // across % down * self.height, group % across * self.width
 
@@ -140,7 +150,7 @@ def write_results(stages: Sequence[UOp], targets: Sequence[Array], point: Point)
         target.store(position, value, point.gate())
 
 
-def targets_of(stages: Sequence[UOp]) -> list[Array]:
+def _targets_of(stages: Sequence[UOp]) -> list[Array]:
     """What the stages of an outermost nest write. Each has its own memory, even on one `ALLOC`."""
     memories = [stage.src[0] for stage in stages]
     return [Array(loops.with_id(x, loops.fresh_id()) if x.op is Ops.ALLOC else x) for x in memories]

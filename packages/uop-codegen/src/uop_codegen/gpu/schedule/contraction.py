@@ -15,24 +15,26 @@ from typing import NamedTuple
 
 from uop import dtypes
 from uop.dtypes import DType
-from uop.ir import AxisKind, Math, Ops, UOp, substitute
+from uop.ir import Math, Ops, UOp
 from uop.runtime.description import Description, Grid
-from uop_codegen.gpu.schedule.code import Axes, Tiles, repeat, targets_of, write_results
-from uop_codegen.gpu.schedule.mapping import (
-    GROUP_SIZE,
-    cut_into_blocks,
-    is_cheap,
-)
+from uop_codegen.gpu.schedule.code import Array, Axes, Tiles, write_results
+from uop_codegen.gpu.schedule.mapping import cut_into_blocks, is_cheap
 from uop_codegen.gpu.schedule.slabs import Operand, Site, padded
-from uop_codegen.gpu.schedule.tiles import MatrixTile, Multiplier, ThreadTile, Tile
+from uop_codegen.gpu.schedule.tiles import (
+    FRAGMENT_SUMS,
+    THREAD_SUMS,
+    MatrixTile,
+    Multiplier,
+    ThreadTile,
+    Tile,
+    thread_side,
+)
 from uop_codegen.grain import power_of_two
 from uop_codegen.loops.ranges import is_free
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, most_points, nests_of
 from uop_codegen.schedule.products import Product, products_in
 
-THREAD_SUMS, FRAGMENT_SUMS = 256, 512
-"""Bytes of sums in a thread: a quarter of its registers, or half where operands are fragments."""
 MIN_SPLIT_TERMS = 256
 LONG_SUM = 1 << 14
 """More terms than this are split in any case, so that no accumulator rounds its addends away."""
@@ -84,9 +86,8 @@ class TileContraction:
         found = find_contraction(nest)
         assert found is not None, "the step is taken on the kernel that it was chosen for"
         tiles = Tiles(found.batch, found.rows, found.columns, tile.height, tile.width)
-        targets = targets_of(nest.binders)
-        batches, down, across = tiles.counts()
-        with repeat(batches * down * across, AxisKind.GROUP, *targets) as group:
+
+        def compute(group: UOp, targets: list[Array]) -> None:
             site = Site(self.device, group, tile.threads)
             point, row, column = tiles.locate(group)
             sums = {}
@@ -99,8 +100,8 @@ class TileContraction:
                 point = point.at(found.columns, column + element.column, element.lane)
                 results = {reduction: array.load(element.slot) for reduction, array in sums.items()}
                 write_results(nest.binders, targets, point.knowing(results))
-        written = zip(nest.binders, targets, strict=True)
-        return substitute(kernel, {stage: target.version for stage, target in written})
+
+        return tiles.cover(kernel, nest.binders, compute)
 
     def _operands(self, found: Contraction, product: Product) -> tuple[Operand, Operand]:
         tall, wide = product.tall, product.wide
@@ -148,10 +149,6 @@ def _block_of_sum(
 
 def _fastest(grid: Grid, found: Contraction, tiles: list[Tile]) -> Tile:
     return min(tiles, key=lambda tile: math.ceil(found.tiles(tile) / grid.units) * tile.cost)
-
-
-def thread_side(grid: Grid) -> int:
-    return power_of_two(math.isqrt(min(grid.threads, GROUP_SIZE)))
 
 
 def _tiles_for(device: Description, grid: Grid, found: Contraction) -> list[Tile]:

@@ -14,9 +14,10 @@ from typing import NamedTuple
 from uop.dtypes import DType
 from uop.ir import AxisKind, Dim, Ops, Space, UOp, loops
 from uop.runtime.description import Description
-from uop_codegen.gpu.schedule.accesses import count_along, dividing_lanes, reads_of
+from uop_codegen.gpu.schedule.accesses import count_along, dividing_lanes
 from uop_codegen.gpu.schedule.code import Array, Axes, Point, repeat
 from uop_codegen.lanes.values import lane_of
+from uop_codegen.schedule.products import reads_of
 
 
 class Panel(NamedTuple):

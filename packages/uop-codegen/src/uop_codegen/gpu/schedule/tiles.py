@@ -6,6 +6,7 @@ Both kinds add the product of two panels to their sums, and visit the sums to wr
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,9 +14,19 @@ from typing import NamedTuple
 
 from uop import dtypes
 from uop.ir import AxisKind, MatrixShape, Ops, UOp, loops
+from uop.runtime.description import Grid
 from uop_codegen.gpu.schedule.code import Array, Point, repeat
+from uop_codegen.gpu.schedule.mapping import GROUP_SIZE
 from uop_codegen.gpu.schedule.slabs import Operand, Panel, Site, Slab
+from uop_codegen.grain import power_of_two
 from uop_codegen.lanes.values import broadcast
+
+THREAD_SUMS, FRAGMENT_SUMS = 256, 512
+"""Bytes of sums in a thread: a quarter of its registers, or half where operands are fragments."""
+
+
+def thread_side(grid: Grid) -> int:
+    return power_of_two(math.isqrt(min(grid.threads, GROUP_SIZE)))
 
 
 class Element(NamedTuple):
