@@ -32,6 +32,7 @@ from uop.errors import ShapeError as ShapeError
 from uop.errors import StateError as StateError
 from uop.errors import TraceError as TraceError
 from uop.errors import UnsupportedError as UnsupportedError
+from uop.errors import UnusableDeviceError as UnusableDeviceError
 from uop.errors import UopError as UopError
 from uop.errors import VerifyError as VerifyError
 from uop.plugins.registry import devices as devices
