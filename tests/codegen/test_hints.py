@@ -11,6 +11,13 @@ from uop_llvm import host
 pytestmark = pytest.mark.usefixtures("exact_sizes")
 
 
+@pytest.fixture
+def narrow_tiles():
+    """With AVX-512's, a few rows would fill the lanes, and the weight would not be packed."""
+    with uop.options(target="avx2" if platform.machine() == "x86_64" else None):
+        yield
+
+
 def prefetches(function, array):
     with uop.profile() as profile:
         np.testing.assert_array_equal(function(uop.asarray(array)).numpy(), function(array))
@@ -45,7 +52,7 @@ def test_a_large_scatter_and_a_gather_of_rows_follow_their_tables():
 
 
 @pytest.mark.parametrize("depth", [600, 5000])
-def test_a_product_with_few_rows_fetches_its_next_block(depth):
+def test_a_product_with_few_rows_fetches_its_next_block(narrow_tiles, depth):
     rng = np.random.default_rng(0)
     x, w = (rng.integers(-3, 4, (n, depth)).astype(np.float32) for n in (49, 1000))
     sources = []
@@ -54,6 +61,13 @@ def test_a_product_with_few_rows_fetches_its_next_block(depth):
             np.testing.assert_array_equal((uop.asarray(x) @ uop.asarray(w).T).numpy(), x @ w.T)
         sources.append(profile.launches[-1].source)
     assert ["llvm.prefetch" in source for source in sources] == [True, False]
+
+
+def test_a_short_product_fetches_ahead_in_a_loop_whose_last_panel_is_narrow(narrow_tiles):
+    x, w = numbered(31, 15) % 7, numbered(40_001, 15) % 11
+    with uop.options(verify=True):
+        found = (uop.asarray(w) @ uop.asarray(x).T).T.contiguous().numpy()
+    np.testing.assert_array_equal(found, x @ w.T)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 renders streamed stores")

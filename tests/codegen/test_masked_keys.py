@@ -69,3 +69,18 @@ def test_a_mask_that_only_lowers_scores_ends_nothing(ended):
     found = F.softmax(scores, -1) @ uop.asarray(v)
     np.testing.assert_allclose(found.numpy(), expected, atol=1e-4)
     assert not ended
+
+
+def test_a_shift_that_differs_between_keys_ends_nothing(ended):
+    def attend(xp, q, k, v, mask, is_unshifted):
+        scores = xp.where(mask, q @ k.mT, -np.inf)
+        powers = xp.exp(scores - xp.where(is_unshifted, 0, scores.max(axis=-1, keepdims=True)))
+        return powers @ v / (1 + powers.sum(axis=-1, keepdims=True))
+
+    # The first 40 rows see nothing, and only their last keys weigh NaN.
+    arrays = (*drawn(128, 200), np.tri(128, 200, -40, dtype=bool), np.arange(200) < 150)
+    with np.errstate(invalid="ignore"):
+        expected = attend(np, *arrays)
+    assert np.isnan(expected[:, :40]).all()
+    np.testing.assert_allclose(attend(uop, *map(uop.asarray, arrays)).numpy(), expected, atol=1e-4)
+    assert not ended

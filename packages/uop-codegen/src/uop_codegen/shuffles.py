@@ -3,6 +3,7 @@
 Accesses whose lanes are a constant stride apart, and whose starts are neighbours, touch a small
 matrix. It is read or written by rows, and transposed in registers. A load may also read elements
 between those that it needs, but none before the first or after the last; a store touches no other.
+A mask is allowed if it passes a constant number of leading lanes. A load's other lanes are 0.
 """
 
 from __future__ import annotations

@@ -19,6 +19,7 @@ from uop_tensor.graphs.arithmetic import binary
 from uop_tensor.graphs.windows import Slide, padded, placed, slid
 
 FEW_FILTERS = 8
+"""A group with no more than these leaves most lanes empty, if its channels come last."""
 
 
 class Geometry(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from uop.ir import Group, Ops, UOp, loops, substitute
+from uop.ir import Group, Ops, UOp, loops
 from uop.ir.algebra import simplify
 from uop.ir.sizes import typical_size
 from uop_codegen.hints.jumps import LEAD, LONG_RUN
-from uop_codegen.hints.motion import LINE, Motion
+from uop_codegen.hints.motion import LINE, Motion, in_same_loops
 from uop_codegen.memory import elements_of
 
 MOST_AHEAD = 32
@@ -52,6 +52,6 @@ def _in_later_trip(position: UOp, loop: UOp, ahead: int) -> UOp | None:
         is_direct = not any(x.op is Ops.LOAD for x in place.toposort(lambda x: loop in x.scopes))
         if table.op is not Ops.PARAM or read.dtype.lanes > 1 or not is_direct:
             return None
-        place = substitute(place, {loop: loop + ahead})
+        place = in_same_loops(place, {loop: loop + ahead})
         later[read] = loops.load(table, place, (place >= 0) & (place < table.src[0]))
-    return simplify(substitute(position, later))
+    return simplify(in_same_loops(position, later))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from uop.ir import Ops, UOp
+from uop.ir import Ops, UOp, substitute
 from uop.ir.algebra import linear_form
 from uop.ir.sizes import typical_size
 from uop_codegen.scopes import ScopeTree
@@ -30,6 +30,11 @@ class Line(NamedTuple):
 def line_of(memory: UOp, position: UOp) -> Line:
     form = linear_form(position)
     return Line(memory, tuple(form.terms.items()), form.constant * memory.dtype.itemsize // LINE)
+
+
+def in_same_loops(position: UOp, replacements: Mapping[UOp, UOp]) -> UOp:
+    """A substitution that spares the sizes of loops: a new size would make a new loop."""
+    return substitute(position, {**{scope: scope for scope in position.scopes}, **replacements})
 
 
 class Motion:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from uop.ir import AxisKind, Ops, UOp, loops, substitute, transform
 from uop.ir.algebra import simplify
-from uop_codegen.hints.motion import LINE, Motion, bytes_in
+from uop_codegen.hints.motion import LINE, Motion, bytes_in, in_same_loops
 from uop_codegen.schedule.nests import Nest, nests_of, size_of
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def prefetch_packs(kernel: UOp, context: PassContext) -> UOp:
             trips = [r for r in use.path[len(nest.outer) :] if r.arg.kind not in _IN_LOCKSTEP]
             if trips and trips[-1] in use.node.src[1].scopes:
                 counter = _fetching(trips, source, _next_start(source, nest), footprint)
-                hinted[use.node] = substitute(use.node.src[1], {trips[-1]: counter})
+                hinted[use.node] = in_same_loops(use.node.src[1], {trips[-1]: counter})
     if not hinted or not context.decide("prefetches of the next block", 1, 0):
         return kernel
     return transform(

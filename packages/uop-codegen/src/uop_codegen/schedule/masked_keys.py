@@ -38,6 +38,12 @@ class MaskedKeys(NamedTuple):
         return 2 + sum(len(value.scopes) for value in self.values)
 
 
+class _WeightedSum(NamedTuple):
+    reduction: UOp
+    values: tuple[UOp, ...]
+    """What multiplies the weight, if anything does."""
+
+
 class EndAtMask(NamedTuple):
     """Its new ranges are numbered from `first`: over a tile's rows and keys, then over values."""
 
@@ -78,21 +84,23 @@ def find_masked_keys(kernel: UOp, summed: int, row: UOp) -> MaskedKeys | None:
     shifted = weights.src[2].src[0]
     if shifted.op is not Ops.SUB or not _reads_along(shifted.src[0], weights.closes):
         return None
-    score, peak = shifted.src[0], _peak_in(shifted.src[1])
+    score, peak = shifted.src[0], _peak_in(shifted.src[1], weights.closes[0])
     scores = score.src[0]
     if not _is_row(scores) or peak is None or not _reads_along(peak.src[0], peak.closes):
         return None
     if set(users[scores]) != {score, peak.src[0]}:
         return None
-    sums = [_weighted_sum(read, users) for read in users[weights]]
-    is_seen = _mask_of(scores.src[2])
-    if not all(sums) or is_seen is None or not is_seen.scopes >= {row, *scores.closes}:
+    sums = [found for read in users[weights] if (found := _weighted_sum(read, users))]
+    if len(sums) < len(users[weights]):
         return None
-    binders = {scores, weights, peak, *(found[0] for found in sums if found)}
+    is_seen = _mask_of(scores.src[2])
+    if is_seen is None or not is_seen.scopes >= {row, *scores.closes}:
+        return None
+    binders = {scores, weights, peak, *(found.reduction for found in sums)}
     keys = tuple(
         dict.fromkeys((*scores.closes, *sorted({b.closes[0] for b in binders}, key=id_of)))
     )
-    values = tuple(value for found in sums if found for value in found[1:])
+    values = tuple(value for found in sums for value in found.values)
     size = keys[0].src[0]
     is_long = not size.scopes and MIN_KEYS <= size.bounds.high <= dtypes.int32.max
     is_whole = all(key.src[0] is size for key in keys) and binders >= {
@@ -120,28 +128,31 @@ def _reads_along(read: UOp, ranges: tuple[UOp, ...]) -> bool:
     return read.op is Ops.INDEX and read.src[1:] == (*ranges, TRUE)
 
 
-def _peak_in(shift: UOp) -> UOp | None:
-    """A row's maximum, or one that is 0 instead where the row sees nothing."""
+def _peak_in(shift: UOp, key: UOp) -> UOp | None:
+    """A row's maximum, or one that is 0 instead where the row sees nothing.
+
+    It must be the same for every key, or only some of the hidden ones might weigh NaN.
+    """
     peak = shift.src[2] if shift.op is Ops.WHERE else shift
     if peak.op is not Ops.REDUCE or peak.arg.op is not Ops.MAX:
         return None
     is_guarded = shift.op is Ops.WHERE and _is_constant(shift.src[1], 0)
-    return peak if shift is peak or is_guarded else None
+    return peak if (shift is peak or is_guarded) and key not in shift.scopes else None
 
 
 def _is_constant(node: UOp, value: float) -> bool:
     return node.op is Ops.CONST and node.value == value
 
 
-def _weighted_sum(read: UOp, users: Mapping[UOp, Sequence[UOp]]) -> tuple[UOp, ...]:
-    """The sum that alone uses a weight, and what multiplies that there. Empty if there is none."""
+def _weighted_sum(read: UOp, users: Mapping[UOp, Sequence[UOp]]) -> _WeightedSum | None:
+    """The sum that alone uses a weight, if there is one."""
     term, *others = users[read]
     factors: tuple[UOp, ...] = ()
     if term.op is Ops.MUL and not others:
         factors = (term.src[term.src[0] is read],)
         term, *others = users[term]
     is_sum = term.op is Ops.REDUCE and term.arg.op is Ops.ADD and _reads_along(read, term.closes)
-    return (term, *factors) if is_sum and not others else ()
+    return _WeightedSum(term, factors) if is_sum and not others else None
 
 
 def _mask_of(score: UOp) -> UOp | None:
