@@ -73,9 +73,8 @@ def store(code: Code, access: Access, value: Value) -> None:
 
 
 def _gated_load(code: Code, access: Access, hint: str) -> Value:
-    width = code.width(access.lanes)
-    zero = code.literal(0, in_c(access.array.dtype).vec(width))
-    value = tuple(code.declare(zero, hint) for _ in range(access.lanes // width))
+    zeros = code.constant(0, in_c(access.array.dtype).vec(access.lanes))
+    value = tuple(code.declare(zero, hint) for zero in zeros)
     for part in _gated_parts(code, access):
         for variable, piece in zip(value, _read(code, part), strict=True):
             code.line(f"{variable.text} = {piece.text};")

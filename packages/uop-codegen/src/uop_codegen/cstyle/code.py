@@ -178,6 +178,11 @@ class Code:
         """The lanes in each piece of a vector."""
         return next((n for n in self.dialect.vector_widths if lanes % n == 0), 1)
 
+    def constant(self, value: Scalar, dtype: DType) -> Value:
+        """A literal of any number of lanes, in pieces."""
+        width = self.width(dtype.lanes)
+        return (self.literal(value, dtype.scalar.vec(width)),) * (dtype.lanes // width)
+
     def splat(self, x: Expr, lanes: int) -> Expr:
         x = self.share(x)
         return self._vector([x], lanes)._replace(constant=x.constant) if lanes > 1 else x

@@ -121,7 +121,7 @@ def thread_loop(writer: KernelWriter, statement: Statement) -> Iterator[Block]:
     ops = [writer.reductions.get(carry) if writer.threads > 1 else None for carry in parts.carries]
     initial = [_initial(writer, carry) for carry in parts.carries]
     starts = [
-        value if op is None else _neutral(writer, op, carry)
+        value if op is None else code.constant(neutral_of(op, carry.dtype.scalar), carry.dtype)
         for carry, op, value in zip(parts.carries, ops, initial, strict=True)
     ]
     carried = _start_carries(writer, node, starts)
@@ -139,12 +139,6 @@ def thread_loop(writer: KernelWriter, statement: Statement) -> Iterator[Block]:
         code.line("alive = alive && !failed;")
     if any(carried) and writer.threads > 1:
         writer.results[node] = _totals(writer, parts, ops, carried, initial, count)
-
-
-def _neutral(writer: KernelWriter, op: Ops, carry: UOp) -> Value:
-    dtype, width = carry.dtype, writer.code.width(carry.dtype.lanes)
-    piece = writer.code.literal(neutral_of(op, dtype.scalar), dtype.vec(width))
-    return (piece,) * (dtype.lanes // width)
 
 
 def _totals(

@@ -10,10 +10,8 @@ early return between barriers would be legal, but PoCL miscompiles it.
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 
 from uop import dtypes
 from uop.errors import CompileError
@@ -22,25 +20,20 @@ from uop.ir.args import Space
 from uop.ir.loops import Loop
 from uop.ir.spec import reduction_ops
 from uop.runtime.description import Description, Grid
-from uop_codegen.cstyle import access, atomics, control, lanes
+from uop_codegen.cstyle import control, effects, lanes
 from uop_codegen.cstyle.arithmetic import elementwise
 from uop_codegen.cstyle.barriers import EXCHANGE, FAILED, Place, plan_barriers
 from uop_codegen.cstyle.code import Code
 from uop_codegen.cstyle.declarations import Declarations, entry_name
 from uop_codegen.cstyle.dialect import Dialect
-from uop_codegen.cstyle.exchange import THREAD, Exchange
-from uop_codegen.cstyle.expressions import Expr, Value, both, held, in_c, prefix
-from uop_codegen.cstyle.threads import (
-    give_threads_registers,
-    is_launched_whole,
-    thread_ranges,
-)
+from uop_codegen.cstyle.exchange import Exchange
+from uop_codegen.cstyle.expressions import Expr, Value, held
+from uop_codegen.cstyle.threads import give_threads_registers, is_launched_whole, thread_ranges
 from uop_codegen.gpu.phases.shape import kind_of, threads_of
 from uop_codegen.linearize import Block, Statement, linearize, visit_blocks
 from uop_codegen.memory import multiples_of
 
 _LONGEST_INLINED = 60
-_ALIVE = Expr("alive", dtypes.bool_)
 _NO_CODE = Group.SCOPE | {Ops.CARRY, Ops.PARAM, Ops.VARIABLE, Ops.BARRIER, Ops.SINK}
 
 
@@ -74,9 +67,9 @@ class KernelWriter:
         self._in_thread = thread_ranges(self.root)
         self._declarations = Declarations(code, nodes, self._in_thread, self.threads)
         self.arrays = self._declarations.arrays
-        self._multiples = multiples_of(nodes)
+        self.multiples = multiples_of(nodes)
         self._inlined = _used_once_nearby(self.root)
-        self._used = {(node.src[0], node.arg) for node in nodes if node.op is Ops.RESULT}
+        self.used = {(node.src[0], node.arg) for node in nodes if node.op is Ops.RESULT}
         self.reductions = reduction_ops(nodes)
         self._has_barriers = False
         self._barriers = self._plan_barriers()
@@ -87,7 +80,7 @@ class KernelWriter:
 
     def conditions(self, node: UOp) -> list[Expr]:
         """What must hold, beside its own conditions, for a node to touch memory or to loop."""
-        return [_ALIVE] if self._may_stop and node not in self._in_thread else []
+        return [effects.ALIVE] if self._may_stop and node not in self._in_thread else []
 
     def write(self) -> str:
         code, dialect = self.code, self.code.dialect
@@ -130,7 +123,7 @@ class KernelWriter:
             reduces = any(map(self.reductions.get, Loop.of(node).carries))
             exchanges = reduces and self.exchange.reduces_in_memory
         else:
-            exchanges = node.op is Ops.ATOMIC and (node, 1) in self._used and self._is_uniform(node)
+            exchanges = node.op is Ops.ATOMIC and (node, 1) in self.used and self.is_uniform(node)
         uses = {EXCHANGE: exchanges, FAILED: self.must_agree_on_failure(statement)}
         return {place for place, is_used in uses.items() if is_used}
 
@@ -141,13 +134,9 @@ class KernelWriter:
         waits = self._has_barriers or any(map(self.reductions.get, Loop.of(statement.node).carries))
         return waits and any(inner.node.op is Ops.ASSERT for inner in statement.blocks[0].walk())
 
-    def _is_uniform(self, node: UOp) -> bool:
+    def is_uniform(self, node: UOp) -> bool:
         """Whether several threads run a node with the same values."""
         return self.threads > 1 and node not in self._in_thread
-
-    def _by_one_thread(self, node: UOp) -> AbstractContextManager[None]:
-        first = self.code.compare(THREAD, "==", self.code.literal(0, dtypes.int32))
-        return self.code.when([first, *self.conditions(node)] if self._is_uniform(node) else [])
 
     # Statements.
 
@@ -172,7 +161,7 @@ class KernelWriter:
                 over_groups = kind_of(node) is AxisKind.GROUP
                 yield from control.loop(self, statement, over_groups=over_groups)
             elif node.op in Group.WRITE:
-                self._write(node)
+                effects.write(self, node)
             elif node.op is Ops.ALLOC:
                 self._declarations.declare_if_private(node)
             elif not node.dtype.is_memory:
@@ -188,92 +177,22 @@ class KernelWriter:
     def _value(self, node: UOp) -> Value:
         code, op = self.code, node.op
         if op is Ops.CONST:
-            width = code.width(node.dtype.lanes)
             dtype = node.dtype if node.dtype.is_half else held(node)
-            return (code.literal(node.arg, dtype.vec(width)),) * (node.dtype.lanes // width)
+            return code.constant(node.arg, dtype.vec(node.dtype.lanes))
         if op is Ops.AFTER:
             return self.values[node.src[0]]
         if op is Ops.RESULT:
             return self.results[node.src[0]][int(node.arg)]
         if op is Ops.LOAD:
-            return access.load(code, self._access(node, node.dtype.lanes))
+            return effects.load(self, node)
         if op is Ops.CUSTOM:
-            return code.pieces([self._custom_value(node)])
+            return code.pieces([effects.custom_value(self, node)])
         sources = [self.values[source] for source in node.src]
         if op in lanes.RULES:
             return lanes.RULES[op](code, node, *sources)
         if op not in Group.ELEMENTWISE:
             raise CompileError(f"a GPU compiles loop-level kernels, which have no {op.name}")
         return tuple(elementwise(code, node, pieces) for pieces in zip(*sources, strict=True))
-
-    def _access(self, node: UOp, count: int) -> access.Access:
-        version, position, gate = node.src[0], node.src[1], node.src[-1]
-        gates = self.values[gate]
-        for alive in self.conditions(node) if node.op is Ops.LOAD else ():
-            gates = tuple(both(self.code.splat(alive, x.dtype.lanes), x) for x in gates)
-        starts = self.values[position]
-        if position.dtype.lanes == 1 and position.bounds.high + count - 1 > dtypes.int32.max:
-            starts = (self.code.cast(starts[0], dtypes.int64),)  # Its lanes are added to it.
-        values = starts, gates
-        return access.Access(self.arrays[version], *values, count, self._multiples.get(position, 1))
-
-    def _custom_value(self, node: UOp) -> Expr:
-        code, value = self.code, Expr(self._custom(node), in_c(node.dtype))
-        if not (conditions := self.conditions(node)):
-            return code.declare(value, "custom")
-        name = code.name("custom")
-        code.line(f"{code.type(value.dtype)} {name};")
-        with code.when(conditions):
-            code.line(f"{name} = {value.text};")
-        return value._replace(text=name)
-
-    def _custom(self, node: UOp) -> str:
-        """Its text. A version is its array, and a vector is one of the dialect's own."""
-        code, operands = self.code, []
-        for source in node.src:
-            if source.dtype.is_memory:
-                operands.append(self.arrays[source].name)
-            else:
-                value = [code.cast(x, in_c(source.dtype.scalar)) for x in self.values[source]]
-                (whole,) = code.pieces(value, source.dtype.lanes)
-                operands.append(code.share(whole).text)
-        return re.sub(r"\{(\d+)\}", lambda match: operands[int(match[1])], node.arg)
-
-    def _write(self, node: UOp) -> None:
-        code, array = self.code, self.arrays[node.src[0]]
-        if node.op is Ops.ASSERT:
-            fails, leave = prefix("!", self.scalar(node.src[1])), self.leave
-            if self.conditions(node):
-                fails, leave = both(_ALIVE, fails), "alive = false;"
-            code.line(f"if ({fails.text}) {{ {array.name}[0] = {node.arg}; {leave} }}")
-        elif node.op is Ops.ATOMIC:
-            self._atomic(node, array)
-        elif node.op is Ops.STORE:
-            with self._by_one_thread(node):
-                value = node.src[2]
-                stored = tuple(code.cast(x, in_c(value.dtype.scalar)) for x in self.values[value])
-                access.store(code, self._access(node, value.dtype.lanes), stored)
-        else:
-            with self._by_one_thread(node):
-                code.line(self._custom(node) + ";")
-
-    def _atomic(self, node: UOp, array: access.Array) -> None:
-        code, position, x = self.code, self.scalar(node.src[1]), self.scalar(node.src[2])
-        if array.space is Space.REGISTER or (array.space is Space.LOCAL and self.threads == 1):
-            old = atomics.uncontended(code, node.arg, array, position, x)
-        else:
-            old = atomics.atomic(code, self.grid, node.arg, array, position, x)
-            if (node, 1) not in self._used:
-                with self._by_one_thread(node):
-                    code.line(f"{old.text};")
-            elif not self._is_uniform(node):
-                old = code.declare(old, "old")
-            else:
-                call, old = old, code.declare(code.literal(0, old.dtype), "old")
-                with self._by_one_thread(node):
-                    code.line(f"{old.text} = {call.text};")
-                self.exchange.from_first_thread(old)
-        self.results[node] = ((), (old,))
 
 
 def _used_once_nearby(root: Block) -> set[UOp]:
