@@ -18,6 +18,7 @@ from uop.ir.algebra import simplify
 from uop.ir.args import Space
 from uop.ir.loops import load, memory_of, new_range, store
 from uop.ir.rewrite import substitute
+from uop_codegen.lanes.values import lane_of
 from uop_codegen.memory import multiples_of
 from uop_cuda.helpers import matrix_loader
 from uop_cuda.target import WARP
@@ -43,10 +44,6 @@ def spread_over_warps(kernel: UOp) -> UOp:
 
 def _vector(lanes: Sequence[UOp]) -> UOp:
     return UOp(Ops.VECTOR, lanes[0].dtype.vec(len(lanes)), tuple(lanes))
-
-
-def _lane(vector: UOp, lane: int) -> UOp:
-    return UOp(Ops.LANE, vector.dtype.scalar, (vector,), lane)
 
 
 def _call(function: str, dtype: DType, *operands: UOp) -> UOp:
@@ -174,9 +171,9 @@ class _Warps:
         starts = [moved(self._corner(tile), row * tile.row_stride) for row, _ in _PLACES[::2]]
         if node.op is Ops.LOAD:
             pairs = [load(version, start, gate, lanes=2) for start in starts]
-            return _vector([_lane(pair, lane) for pair in pairs for lane in range(2)])
+            return _vector([lane_of(pair, lane) for pair in pairs for lane in range(2)])
         for half, start in enumerate(starts):
-            pair = _vector([_lane(src[2], 2 * half + lane) for lane in range(2)])
+            pair = _vector([lane_of(src[2], 2 * half + lane) for lane in range(2)])
             version = store(version, start, pair, gate)
         return version
 

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from uop import dtypes
 from uop.errors import CompileError
-from uop.ir import Axis, AxisKind, Ops, UOp, loops, transform
-from uop.ir.algebra import simplify
-from uop_codegen.schedule.steps import find_range
-
-
-def _range(axis: int, size: UOp, kind: AxisKind) -> UOp:
-    return UOp(Ops.RANGE, dtypes.index, (simplify(size),), Axis(axis, kind))
+from uop.ir import AxisKind, Ops, UOp, loops, transform
+from uop_codegen.schedule.steps import find_range, new_range
 
 
 @dataclass(frozen=True)
@@ -31,11 +25,11 @@ class Interleave:
         if whole.arg.kind is AxisKind.ORDERED:
             raise CompileError(f"range {self.axis} must run in order, so threads cannot share it")
         size = whole.src[0]
-        thread = _range(self.axis, size.minimum(self.threads), AxisKind.THREAD)
+        thread = new_range(self.axis, size.minimum(self.threads), AxisKind.THREAD)
         position, trips = thread, []
         if size.bounds.high > self.threads:
             count = (size - thread + (self.threads - 1)) // self.threads
-            trips = [_range(self.trip, count, AxisKind.FREE)]
+            trips = [new_range(self.trip, count, AxisKind.FREE)]
             position = trips[0] * self.threads + thread
 
         def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
@@ -62,7 +56,7 @@ class Enclose:
     group: int
 
     def apply(self, kernel: UOp) -> UOp:
-        group = _range(self.group, UOp.const(1), AxisKind.GROUP)
+        group = new_range(self.group, UOp.const(1), AxisKind.GROUP)
 
         def visit(node: UOp, src: tuple[UOp, ...]) -> UOp | None:
             first = node.closes[0].arg.id if node.closes else None
