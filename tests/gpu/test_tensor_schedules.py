@@ -25,7 +25,7 @@ from support.grid_tensor_cases import (
 )
 from uop.ir import AxisKind, Ops
 from uop.ir.loops import memory_of
-from uop_conformance.random_programs import random_program, uop_names
+from uop_conformance.random_programs import random_program
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -55,9 +55,7 @@ def test_opencl_gives_numpys_answer_with_either_kind_of_description(name, target
 def test_a_random_program_gives_numpys_answers(seed):
     program = random_program(seed)
     with on_grid("cpu", SMALL):
-        outputs = program.run(uop_names(), [uop.asarray(a) for a in program.inputs.values()])
-        uop.realize(*outputs)
-        program.check([output.numpy() for output in outputs])
+        program.check_uop()
 
 
 @pytest.mark.parametrize(

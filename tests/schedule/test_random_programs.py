@@ -9,7 +9,8 @@ from uop.ir import Stage, load_pyrender, pyrender, verify
 from uop.ir.spec import stage_of
 from uop.plugins import hookimpl
 from uop.plugins.registry import plugged
-from uop_conformance.random_programs import random_program, uop_names
+from uop_conformance.random_programs import random_program
+from uop_conformance.random_reference import uop_names
 
 SEEDS = range(30)
 
@@ -25,11 +26,9 @@ class RoundTrips:
         self.stages.add(stage_of(graph))
 
 
-def run(program, **options):
+def check(program, **options):
     with uop.options(**options):
-        outputs = program.run(uop_names(), [uop.asarray(a) for a in program.inputs.values()])
-        uop.realize(*outputs)
-        return [output.numpy() for output in outputs]
+        program.check_uop()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -38,7 +37,7 @@ def run(program, **options):
 def test_a_random_program_gives_numpys_answers(device, scheduler, seed):
     program = random_program(seed)
     with plugged(RoundTrips()):
-        program.check(run(program, device=device, scheduler=scheduler, verify=True))
+        check(program, device=device, scheduler=scheduler, verify=True)
 
 
 def test_the_round_trip_sees_all_three_levels():
@@ -61,7 +60,7 @@ def test_the_round_trip_sees_all_three_levels():
 )
 def test_options_do_not_change_the_answers(options, seed):
     program = random_program(seed)
-    program.check(run(program, device="cpu", **options))
+    check(program, device="cpu", **options)
 
 
 @pytest.mark.parametrize("seed", range(200, 230))
@@ -77,4 +76,4 @@ def test_jit_does_not_change_the_answers(seed):
 def test_symbolic_sizes_do_not_change_the_answers(seed, monkeypatch):
     lift_everything(monkeypatch)
     program = random_program(seed)
-    program.check(run(program, device="cpu"))
+    check(program, device="cpu")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import uop
-from uop_conformance.random_programs import random_program, uop_names
+from uop_conformance.random_programs import random_program
 
 
 def check_sharded(seed: int, devices: Sequence[str], statements: int = 12) -> None:
@@ -19,7 +19,4 @@ def check_sharded(seed: int, devices: Sequence[str], statements: int = 12) -> No
         x, kind = uop.asarray(array), choices.random()
         return x if kind < 0.15 else placed(x) if kind < 0.3 else placed(x).realize()
 
-    names = uop_names() | {"new": lambda x: placed(x) if choices.random() < 0.15 else x}
-    outputs = program.run(names, [given(array) for array in program.inputs.values()])
-    uop.realize(*outputs)
-    program.check([output.numpy() for output in outputs])
+    program.check_uop(given, new=lambda x: placed(x) if choices.random() < 0.15 else x)

@@ -18,10 +18,7 @@ from uop_conformance.random_reference import (
     UnsuitableError,
     draw_input,
     is_float,
-    uop_names,
 )
-
-__all__ = ["Program", "random_program", "uop_names"]
 
 Shape = tuple[int, ...]
 

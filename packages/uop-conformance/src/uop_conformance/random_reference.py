@@ -41,6 +41,10 @@ def widened(array: Any) -> Any:
     return array.astype(float) if is_float(array) else array
 
 
+def _same(x: Any) -> Any:
+    return x
+
+
 class Reference:
     """NumPy, with the differences that uop documents."""
 
@@ -50,9 +54,7 @@ class Reference:
         return getattr(np, name)
 
     def names(self) -> dict[str, Any]:
-        same: Callable[[Any], Any] = lambda x: x  # noqa: E731
-        wrappers = {"new": self.new, "near": self.near, "realize": same}
-        return {"xp": self, "F": self, **wrappers}
+        return {"xp": self, "F": self, "new": self.new, "near": self.near, "realize": _same}
 
     def new(self, x: Any) -> Any:
         x = np.array(x, order="C")  # NumPy keeps the operands' layout; uop's is row-major.
@@ -108,8 +110,7 @@ class _Disturbed(Reference):
 
 
 def uop_names() -> dict[str, Any]:
-    same: Callable[[Any], Any] = lambda x: x  # noqa: E731
-    return {"xp": uop, "F": uop.nn.functional, "new": same, "near": same, "realize": uop.realize}
+    return {"xp": uop, "F": uop.nn.functional, "new": _same, "near": _same, "realize": uop.realize}
 
 
 def draw_input(name: str, call: str, draw: int) -> Any:
@@ -150,6 +151,12 @@ class Program:
         with np.errstate(all="ignore"):
             exec(self._code, scope)
         return list(scope["outputs"])
+
+    def check_uop(self, given: Callable[[Any], Any] = uop.asarray, **names: Any) -> None:
+        """Check uop under the current options. `given` makes each input's tensor."""
+        outputs = self.run(uop_names() | names, [given(array) for array in self.inputs.values()])
+        uop.realize(*outputs)
+        self.check([output.numpy() for output in outputs])
 
     def _answers(self, **changes: Any) -> list[Any]:
         inputs = [a.copy() if isinstance(a, np.ndarray) else a for a in self.inputs.values()]

@@ -7,15 +7,13 @@ from typing import Any
 import pytest
 
 import uop
-from uop_conformance.random_programs import random_program, uop_names
+from uop_conformance.random_programs import random_program
 
 
 def check(seed: int, **options: Any) -> None:
     program = random_program(seed)
     with uop.options(**options):
-        outputs = program.run(uop_names(), [uop.asarray(a) for a in program.inputs.values()])
-        uop.realize(*outputs)
-        program.check([output.numpy() for output in outputs])
+        program.check_uop()
 
 
 @pytest.mark.parametrize("seed", range(1000, 1012))
