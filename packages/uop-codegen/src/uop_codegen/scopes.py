@@ -57,10 +57,3 @@ def unscoped(node: UOp) -> UOp:
     while node.op is Ops.AFTER and all(x.op in Group.SCOPE for x in node.src[1:]):
         node = node.src[0]
     return node
-
-
-def plain(node: UOp) -> UOp:
-    """The value or version behind any `AFTER`."""
-    while node.op is Ops.AFTER:
-        node = node.src[0]
-    return node

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from uop.errors import GradientError
 from uop.ir import AxisKind, Group, Ops, UOp
 from uop.ir.blocks import Block, blocks_of
-from uop.ir.loops import TRUE, Branch, Loop, memories_of, results
+from uop.ir.loops import TRUE, Branch, Loop, memories_of, plain, results
 from uop.ir.node import users_of
 from uop.ir.spec import reduction_ops
 from uop_autodiff.elementwise import passes_gradient
@@ -50,7 +50,7 @@ class Structure:
         for node in self.nodes:
             self._classify(node)
         replacing = (n for n in self.nodes if n.op in Group.WRITE or n.op in (Ops.CARRY, Ops.IF))
-        self._replaced = {_unpinned(x) for n in replacing for x in n.src if x.dtype.is_memory}
+        self._replaced = {plain(x) for n in replacing for x in n.src if x.dtype.is_memory}
 
     def _classify(self, node: UOp) -> None:
         op, src = node.op, node.src
@@ -102,7 +102,7 @@ class Structure:
 
     def is_final(self, version: UOp) -> bool:
         """Whether a memory still holds this version at the end of the block that owns it."""
-        version = _unpinned(version)
+        version = plain(version)
         is_outermost = self.homes[version] is self.homes[self.memories[version]]
         return is_outermost and version not in self._replaced
 
@@ -139,12 +139,6 @@ class Structure:
             sources = (*[carry.src[1] for carry in carries], *updates, *carries)
             return zip(sources, (*carries, *carries, *results(node)), strict=True)
         return ()
-
-
-def _unpinned(version: UOp) -> UOp:
-    while version.op is Ops.AFTER:
-        version = version.src[0]
-    return version
 
 
 def is_free(scope: UOp) -> bool:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from uop.ir import Group, Ops, UOp
-from uop.ir.loops import Loop
+from uop.ir.loops import Loop, plain
 from uop_codegen.loops.dependence import shared_accesses
 from uop_codegen.loops.ranges import is_free, is_short
 from uop_codegen.loops.reductions import Reducers, find_reducers
 from uop_codegen.region import Region
-from uop_codegen.scopes import plain
 
 
 def rectangular_nest(region: Region) -> list[UOp]:

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from uop.ir import Group, UOp
+from uop.ir.loops import plain
 from uop_codegen.optimize.builder import Builder
-from uop_codegen.scopes import plain
 
 MAX_PRIVATE = 16
 """A longer expression counts as needed anyway, so that each choice takes bounded time."""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from uop.ir import Group, Ops, UOp, loops
 from uop.ir.blocks import Block, Statement
-from uop.ir.loops import FALSE, TRUE, Branch
+from uop.ir.loops import FALSE, TRUE, Branch, plain
 from uop_codegen.optimize.builder import Builder, Frame
 from uop_codegen.optimize.contents import Contents
 from uop_codegen.optimize.translation import Side, Task, Translation
-from uop_codegen.scopes import plain, unscoped
+from uop_codegen.scopes import unscoped
 
 MAX_SPECULATED = 8
 """How many cheap ops the two sides may have together, for both to be computed and one selected."""

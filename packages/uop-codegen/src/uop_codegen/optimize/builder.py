@@ -17,10 +17,9 @@ from uop.ir import Ops, UOp, loops
 from uop.ir.algebra.booleans import clauses_of
 from uop.ir.algebra.facts import Facts
 from uop.ir.algebra.polynomial import Polynomial
-from uop.ir.loops import FALSE, TRUE
+from uop.ir.loops import FALSE, TRUE, plain
 from uop_codegen.optimize.contents import UNKNOWN, Contents
 from uop_codegen.optimize.scalars import Scalars
-from uop_codegen.scopes import plain
 
 Clause = tuple[UOp, UOp]
 """A status memory, and a condition that was asserted on it."""

@@ -11,10 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from uop.ir import Ops, UOp
-from uop.ir.loops import TRUE, Branch, results
+from uop.ir.loops import TRUE, Branch, plain, results
 from uop_codegen.optimize.contents import MAX_ELEMENTS
 from uop_codegen.optimize.scalars import Scalars, may_overlap
-from uop_codegen.scopes import plain
 
 Addresses = frozenset[UOp]
 _NONE: Addresses = frozenset()

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 
 from uop.ir import AxisKind, Ops, UOp, loops
 from uop.ir.blocks import Statement
-from uop.ir.loops import FALSE, TRUE, Loop
+from uop.ir.loops import FALSE, TRUE, Loop, plain
 from uop_codegen.optimize.branches import build_branch
 from uop_codegen.optimize.contents import Contents
 from uop_codegen.optimize.scalars import may_overlap
 from uop_codegen.optimize.translation import Task, Translation
-from uop_codegen.scopes import plain
 
 
 def rebuild_loop(translation: Translation, statement: Statement) -> Task[None]:

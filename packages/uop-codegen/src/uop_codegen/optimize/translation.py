@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from uop.ir import Group, Ops, UOp, loops
 from uop.ir.blocks import Block
+from uop.ir.loops import plain
 from uop_codegen.optimize.arithmetic import Arithmetic
 from uop_codegen.optimize.builder import Builder, after_checks
 from uop_codegen.optimize.scalars import Scalars
 from uop_codegen.optimize.survey import Survey
-from uop_codegen.scopes import plain, unscoped
+from uop_codegen.scopes import unscoped
 
 T = TypeVar("T")
 Task = Generator[Block, None, T]

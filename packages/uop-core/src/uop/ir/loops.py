@@ -101,6 +101,13 @@ def after(node: UOp, *conditions: UOp) -> UOp:
     return UOp(Ops.AFTER, node.dtype, (node, *conditions))
 
 
+def plain(node: UOp) -> UOp:
+    """The value or version behind any `AFTER`."""
+    while node.op is Ops.AFTER:
+        node = node.src[0]
+    return node
+
+
 def carry(scope: UOp, initial: UOp, slot: int) -> UOp:
     return UOp(Ops.CARRY, initial.dtype, (scope, initial), slot)
 

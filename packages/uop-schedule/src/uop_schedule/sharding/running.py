@@ -24,7 +24,7 @@ from uop.runtime.meshes.mesh import Mesh, Shards, Split
 from uop.runtime.meshes.workers import run_together
 from uop.runtime.profile import ACTIVE, record_transfer
 from uop.runtime.running.buffers import duplicate
-from uop.runtime.running.plan import TORN, Frame
+from uop.runtime.running.plan import TORN, Frame, on_host
 from uop.settings import Options
 from uop_schedule.sharding.compiling import MeshPlan, Problem, compile_for
 from uop_schedule.sharding.partition import Feed
@@ -125,12 +125,7 @@ def _run_stretch(plan: MeshPlan, place: int, frames: dict[int, Frame]) -> None:
 
 def _fed(feed: Feed, memory: Memory, member: int, device: Device) -> Memory:
     began, owner = perf_counter(), registry.get_device(feed.source.arg.device)
-    data = memory.host_array()
-    if data is None:
-        data = np.empty(memory.nbytes, np.uint8)
-        owner.queue.read(data, memory)
-    else:
-        owner.queue.record().wait()
+    data = on_host(owner, memory)
     if feed.cut is not None:
         rows = Split(feed.shape, feed.cut.axis, ()).rows_of(data, *feed.cut.spans[member])
         data = np.ascontiguousarray(rows).reshape(-1)

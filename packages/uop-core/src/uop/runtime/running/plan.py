@@ -16,6 +16,7 @@ from time import perf_counter
 from typing import Any, Final, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uop.dtypes import DType, Scalar
 from uop.ir.evaluate import compile_scalars
@@ -206,13 +207,18 @@ def move(source_device: Device, source: Memory, target_device: Device, target: M
     if source_device is target_device:
         target_device.queue.copy(target, source)
         return
-    array = source.host_array()
+    target_device.queue.write(target, on_host(source_device, source))
+
+
+def on_host(device: Device, memory: Memory) -> NDArray[np.uint8]:
+    """Its bytes, once they have been computed. They are a copy only if the host has no view."""
+    array = memory.host_array()
     if array is None:
-        array = np.empty(source.nbytes, np.uint8)
-        source_device.queue.read(array, source)
+        array = np.empty(memory.nbytes, np.uint8)
+        device.queue.read(array, memory)
     else:
-        source_device.queue.record().wait()
-    target_device.queue.write(target, array)
+        device.queue.record().wait()
+    return array
 
 
 def read_scalar(device: Device, memory: Memory, dtype: DType) -> Scalar:
