@@ -25,6 +25,11 @@ class Outcome(NamedTuple):
     """A notebook keeps it, and with it every frame that it passed through."""
 
 
+def _is_point(code, offset):
+    """Newer Pythons call `__enter__` with a CALL, after which only a traced frame looks."""
+    return code[offset] in _POINTS and code[offset - 2] != dis.opmap.get("LOAD_SPECIAL")
+
+
 def interrupt(action, point):
     """Call `action`. A negative point is never reached, and so counts them all."""
     passed, error = 0, None
@@ -33,7 +38,7 @@ def interrupt(action, point):
         nonlocal passed
         frame.f_trace = trace  # In newer Pythons, only a frame with a tracer can ask for opcodes.
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
-        if event == "opcode" and frame.f_code.co_code[frame.f_lasti] in _POINTS:
+        if event == "opcode" and _is_point(frame.f_code.co_code, frame.f_lasti):
             passed += 1
             if passed == point + 1:
                 sys.settrace(None)

@@ -116,11 +116,14 @@ def test_captured_state_is_released_with_the_function():
     def stepping(state):
         return warmed(lambda: (state.__iadd__(1), None)), weakref.ref(state._cell.storage)
 
-    with collector_paused():
+    @collector_paused()
+    def check():
         step, storage = stepping(vector(0, 0))
         assert storage() is not None
         del step
         assert storage() is None
+
+    check()
 
 
 def test_a_fault_marks_only_its_own_result():

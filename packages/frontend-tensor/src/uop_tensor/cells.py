@@ -226,11 +226,12 @@ def _needs_data(action: str) -> TraceError:
 def realized_together() -> Iterator[None]:
     """Whatever must be realized at once waits for the end of the block, and shares one run."""
     waiting: list[Storage] = []
-    token = _WAITING.set(waiting)
+    outer = _WAITING.get()
     try:
+        _WAITING.set(waiting)
         yield
     finally:
-        _WAITING.reset(token)
+        _WAITING.set(outer)
     driver.realize(waiting)
 
 

@@ -85,11 +85,12 @@ class custom_vjp:  # noqa: N801
         return bound.args
 
     def _forward(self, fwd: Callable[..., Any], *args: Any) -> Any:
-        token = _IN_FORWARD.set((*_IN_FORWARD.get(), self))
+        outer = _IN_FORWARD.get()
         try:
+            _IN_FORWARD.set((*outer, self))
             pair = fwd(*args)
         finally:
-            _IN_FORWARD.reset(token)
+            _IN_FORWARD.set(outer)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"the fwd of {self._name} must return a pair, (result, residuals)")
         return pair

@@ -28,11 +28,12 @@ RECORDING: ContextVar[bool] = ContextVar("uop_tensor.recording", default=True)
 
 @contextmanager
 def recording(is_on: bool) -> Iterator[None]:
-    token = RECORDING.set(is_on)
+    outer = RECORDING.get()
     try:
+        RECORDING.set(is_on)  # Inside the `try`, since Ctrl-C may be raised as this returns.
         yield
     finally:
-        RECORDING.reset(token)
+        RECORDING.set(outer)
 
 
 class Purpose:

@@ -135,11 +135,12 @@ def _is_inner(mark: UOp) -> bool:
 def traced_by(transform: str) -> Iterator[Trace]:
     """A block whose ops are traced with their histories, inside any trace that is active."""
     trace = Trace(transform, keeps_history=True)
-    token = ACTIVE.set(trace)
+    outer = ACTIVE.get()
     try:
+        ACTIVE.set(trace)
         yield trace
     finally:
-        ACTIVE.reset(token)
+        ACTIVE.set(outer)
 
 
 def apply_outside(closure: Closure, trace: Trace) -> list[Cell]:

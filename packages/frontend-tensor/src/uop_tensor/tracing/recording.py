@@ -95,8 +95,9 @@ class Recording(ABC):
         """Run the function. No tensor of it is kept."""
         stand_ins = arguments.stand_ins(trace)
         args, kwargs = trees.unflatten(stand_ins, structure)
-        token = ACTIVE.set(trace)
+        outer = ACTIVE.get()
         try:
+            ACTIVE.set(trace)
             leaves, self._structure = trees.flatten(function(*args, **kwargs))
             after, shape_after = trees.flatten((args, kwargs))
             if shape_after != structure or any(map(operator.is_not, after, stand_ins)):
@@ -110,7 +111,7 @@ class Recording(ABC):
             self._written = written_by(trace)
             self._keep(trace, made)
         finally:
-            ACTIVE.reset(token)
+            ACTIVE.set(outer)
             note_counters(trace.reads)
             trace.reads.undo()
         require_unchanged(trace.reads)

@@ -149,11 +149,12 @@ def _input(scalars: Scalars, mapping: dict[Any, Any], *path: Hashable) -> Any:
 @contextmanager
 def outside_trace() -> Iterator[None]:
     """A block that runs as if nothing were traced, to make state that outlives the trace."""
-    token = ACTIVE.set(None)
+    outer = ACTIVE.get()
     try:
+        ACTIVE.set(None)
         yield
     finally:
-        ACTIVE.reset(token)
+        ACTIVE.set(outer)
 
 
 def note_counters(reads: Reads) -> None:

@@ -28,11 +28,12 @@ def on_behalf_of(function: FunctionType, line: int, action: Callable[..., Any], 
     """Call `action` with a line of a user's function as `TRANSLATED`."""
     if is_ours(function.__globals__.get("__spec__")):
         return action(*args)
-    token = TRANSLATED.set(Origin(function.__code__.co_filename, line))
+    outer = TRANSLATED.get()
     try:
+        TRANSLATED.set(Origin(function.__code__.co_filename, line))
         return action(*args)
     finally:
-        TRANSLATED.reset(token)
+        TRANSLATED.set(outer)
 
 
 def user_origin() -> Origin:

@@ -6,27 +6,41 @@ collector would scan all of the process's objects again and again, and find noth
 
 from __future__ import annotations
 
+import functools
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 from uop.runtime.locks import after_fork
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _holders: list[None] = []
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Only a caller that found the collector on turns it on again, so uses may nest or overlap."""
-    if not gc.isenabled():
-        yield
-        return
-    try:
-        _holders.append(None)
-        gc.disable()
-        yield
-    finally:
-        _resume()
+def collector_paused() -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Only a caller that found the collector on turns it on again, so uses may nest or overlap.
+
+    This is a decorator alone: Ctrl-C could land in a context manager's `__exit__`, before its work.
+    """
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @functools.wraps(function)
+        def paused(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            if not gc.isenabled():
+                return function(*args, **kwargs)
+            try:
+                _holders.append(None)
+                gc.disable()
+                return function(*args, **kwargs)
+            finally:
+                del _holders[:]  # Not a call, after which Python would look for a signal.
+                gc.enable()
+
+        return paused
+
+    return decorate
 
 
 def _resume() -> None:
