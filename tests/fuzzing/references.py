@@ -58,10 +58,18 @@ class ComplexStep(WideReference):
     """
 
     def new(self, x):
+        """A product of two steps would otherwise stand where a zero belongs, and break a tie."""
         x = np.array(x, order="C")
         if x.dtype.kind == "c":
             x.real[np.abs(x.real) < STEP] = 0
         return x
+
+    def names(self):
+        def cleanly(x, scale):
+            smear(x, scale)
+            x[...] = self.new(x)
+
+        return super().names() | {"smear": cleanly}
 
     def astype(self, x, dtype):
         if is_float(np.empty(0, dtype)):
