@@ -4,8 +4,10 @@ import platform
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import uop
+import uop.nn.functional as F
 from uop_llvm import host
 
 pytestmark = pytest.mark.usefixtures("exact_sizes")
@@ -68,6 +70,14 @@ def test_a_short_product_fetches_ahead_in_a_loop_whose_last_panel_is_narrow(narr
     with uop.options(verify=True):
         found = (uop.asarray(w) @ uop.asarray(x).T).T.contiguous().numpy()
     np.testing.assert_array_equal(found, x @ w.T)
+
+
+def test_a_block_that_each_lane_packs_for_itself_is_not_fetched_ahead():
+    x = numbered(8 * 960, 49).reshape(8, 960, 7, 7) % 5
+    w = numbered(960, 9).reshape(960, 1, 3, 3) % 4
+    found = F.conv2d(uop.asarray(x), uop.asarray(w), padding=1, groups=960).numpy()
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+    np.testing.assert_array_equal(found, np.einsum("ncyxij,cij->ncyx", windows, w[:, 0]))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 renders streamed stores")

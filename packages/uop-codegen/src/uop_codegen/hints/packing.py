@@ -41,6 +41,8 @@ def prefetch_packs(kernel: UOp, context: PassContext) -> UOp:
         stage = nest.binders[0]
         if not nest.outer or nest.children or stage.src[0].op is not Ops.ALLOC:
             continue
+        if any(r.arg.kind is AxisKind.VECTOR for r in nest.outer):  # A hint has one position.
+            continue
         sources = [work.node for work in nest.work if work.node.op is Ops.INDEX]
         source = max(sources, key=lambda read: bytes_in(read.src[0]), default=stage)
         if source.src[0].op is not Ops.PARAM or bytes_in(source.src[0]) < context.device.caches[1]:
