@@ -125,9 +125,10 @@ class Server:
         """Memory that is kept for reuse would hide the next row's peak."""
         self.contender = None
         gc.collect()
-        if allocator := sys.modules.get("uop_llvm.allocator"):
-            for pool in allocator._allocators:
-                pool.empty()
+        if self.library == "uop":
+            from uop.plugins.registry import get_device
+
+            get_device("cpu")._allocator.empty()
 
 
 def _status(field: str) -> int:
