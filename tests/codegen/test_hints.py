@@ -34,9 +34,13 @@ def test_a_large_transpose_fetches_ahead():
     assert prefetches(lambda x: x.T.copy(), numbered(1500, 1300))
 
 
-def test_a_small_transpose_and_a_long_stream_do_not():
+def test_a_long_run_fetches_ahead():
+    assert prefetches(lambda x: x + 1, numbered(1500, 1300))
+
+
+def test_small_arrays_do_not():
     assert not prefetches(lambda x: x.T.copy(), numbered(70, 90))
-    assert not prefetches(lambda x: x + 1, numbered(1500, 1300))
+    assert not prefetches(lambda x: x + 1, numbered(70, 90))
 
 
 def test_a_large_scatter_and_a_gather_of_rows_follow_their_tables():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from uop.ir import Ops, UOp, loops, transform
-from uop_codegen.hints.jumps import after_jumps
+from uop_codegen.hints.jumps import distances_ahead
 from uop_codegen.hints.lookups import find_lookup
 from uop_codegen.hints.motion import LINE, Motion, bytes_in, line_of
 from uop_codegen.memory import elements_of
@@ -31,7 +31,7 @@ def prefetch(graph: UOp, context: PassContext) -> UOp:
     if not by_line:
         return graph
     motion, large = Motion(nodes), {node: memories[node.src[0]] for node in by_line.values()}
-    distances = after_jumps(large, motion, context)
+    distances = distances_ahead(large, motion, context)
     far = (node for node, memory in large.items() if bytes_in(memory) >= FAR * near)
     lookups = {node: found for node in far if (found := find_lookup(node, motion))}
     if not (distances or lookups) or not context.decide("prefetches", 1, 0):

@@ -1,4 +1,8 @@
-"""Accesses that jump after a short run, where a CPU's own prefetcher follows only long ones."""
+"""Accesses that move by constant steps.
+
+A CPU's own prefetcher misses a jump after a short run. It follows a long run, but from too near to
+keep memory busy while the loop also computes.
+"""
 
 from __future__ import annotations
 
@@ -31,42 +35,50 @@ class _Jump(NamedTuple):
     """The bytes that the access touches in one trip."""
 
 
-def after_jumps(
+class _Run(NamedTuple):
+    direction: int
+
+
+def distances_ahead(
     accesses: Mapping[UOp, UOp], motion: Motion, context: PassContext
 ) -> dict[UOp, int]:
-    """Of vector accesses, given with their memories: how far ahead each should ask."""
-    jumps: dict[UOp, _Jump] = {}
-    sets: Counter[tuple[UOp, UOp, int]] = Counter()
-    for node, memory in accesses.items():
-        if elements_of(node) > 1 and (jump := _first_jump(node, motion)) is not None:
-            jumps[node] = jump
-            if jump.step * memory.dtype.itemsize % (PAGE // 2) == 0:
-                sets[memory, jump.loop, line_of(memory, node.src[1]).number % (PAGE // LINE)] += 1
-    crowded = {key[:2] for key, count in sets.items() if count > MAX_LINES_IN_A_SET}
-    jumps = {x: jump for x, jump in jumps.items() if (accesses[x], jump.loop) not in crowded}
-    if not jumps:
+    """Of vector accesses, given with their memories: how many elements ahead each should ask."""
+    courses = {node: _course(node, motion) for node in accesses if elements_of(node) > 1}
+    if not any(courses.values()):
         return {}
-
-    traffic: Counter[tuple[UOp, UOp]] = Counter()
-    for node, jump in jumps.items():
-        traffic[accesses[node], jump.loop] += jump.touched
     lead = context.decide("bytes ahead", LEAD, LEAD // 2, 4 * LEAD)
-    return {
-        node: jump.step * math.ceil(lead / each)
-        for node, jump in jumps.items()
-        if (each := traffic[accesses[node], jump.loop]) <= context.device.caches[1] // 4
+    distances = {
+        node: run.direction * (lead // 2 // accesses[node].dtype.itemsize)
+        for node, run in courses.items()
+        if isinstance(run, _Run)
     }
+    jumps = {node: jump for node, jump in courses.items() if isinstance(jump, _Jump)}
+    traffic: Counter[tuple[UOp, UOp]] = Counter()
+    sets: Counter[tuple[UOp, UOp, int]] = Counter()
+    for node, jump in jumps.items():
+        memory = accesses[node]
+        traffic[memory, jump.loop] += jump.touched
+        if jump.step * memory.dtype.itemsize % (PAGE // 2) == 0:
+            sets[memory, jump.loop, line_of(memory, node.src[1]).number % (PAGE // LINE)] += 1
+    crowded = {key[:2] for key, count in sets.items() if count > MAX_LINES_IN_A_SET}
+    for node, jump in jumps.items():
+        key = accesses[node], jump.loop
+        if key not in crowded and traffic[key] <= context.device.caches[1] // 4:
+            distances[node] = jump.step * math.ceil(lead / traffic[key])
+    return distances
 
 
-def _first_jump(access: UOp, motion: Motion) -> _Jump | None:
-    """The innermost loop whose next trip does not continue the run of those inside it."""
+def _course(access: UOp, motion: Motion) -> _Jump | _Run | None:
+    """A long run, or the innermost loop whose next trip does not continue those inside it."""
     position, itemsize = access.src[1], access.src[0].dtype.itemsize
     run = elements_of(access) * itemsize
     for loop in motion.scopes(position):
         step = motion.slope(position, loop)
-        if step is None or run >= LONG_RUN:
+        if step is None:
             return None
         if abs(step) * itemsize > max(run, 2 * LINE):
             return _Jump(loop, step, max(run, LINE))
         run += abs(step) * itemsize * (typical_size(loop.src[0]) - 1)
+        if run >= LONG_RUN:
+            return _Run(1 if step > 0 else -1)
     return None
