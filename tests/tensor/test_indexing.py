@@ -215,3 +215,17 @@ def test_one_value_is_written_through_a_mask_on_any_axis_under_jit(key, mask_sha
         uop.jit(write)(x, uop.asarray(mask), uop.asarray(value))
     write(expected, mask, value)
     assert_same(x, expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint32", "uint64"])
+def test_an_array_of_indices_wraps_once_and_no_further(dtype):
+    x, limits = uop.arange(5), np.iinfo(dtype)
+    for index in (limits.min, limits.min + 5, -6, -5, -1, 4, 5, limits.max - 4, limits.max):
+        if index < limits.min:
+            continue
+        picked = x[uop.asarray(np.full(70, index, dtype))]
+        if -5 <= index < 5:
+            assert picked.tolist() == [index % 5] * 70
+        else:
+            with pytest.raises(IndexError):
+                picked.tolist()

@@ -55,6 +55,11 @@ class Target:
         """The same for stores. Those of AVX2 take tens of cycles on AMD's cores."""
         return self.vector_bytes == 64
 
+    @property
+    def gathers_slowly(self) -> bool:
+        """AMD's cores do. Without AVX-512, LLVM knows that and loads lane by lane itself."""
+        return self.vector_bytes == 64 and self.cpu.startswith("znver")
+
     @cached_property
     def description(self) -> Description:
         version = ".".join(map(str, llvm.llvm_version_info))

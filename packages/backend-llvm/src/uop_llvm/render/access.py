@@ -33,14 +33,16 @@ def load(code: Function, node: UOp, memory: str, position: str, gate: str) -> st
         arguments = f"{pointer} {align} {address}, {mask}, {type_} zeroinitializer"
         return code.let(f"call {type_} @llvm.masked.{intrinsic}({arguments})")
 
-    if node.src[1].dtype.lanes > 1:
+    if node.src[1].dtype.lanes > 1 and not is_gated and code.target.gathers_slowly:
+        value = _lane_by_lane(code, dtype, node.src[1].dtype, memory, position)
+    elif node.src[1].dtype.lanes > 1:
         value = masked("gather", lanes_of("ptr", dtype.lanes))
     elif not is_gated:
         value = plain()
     elif node.src[2].dtype.lanes == 1:
         # Reading zeros from elsewhere needs no branch, and keeps the loop's body in one block.
         code.module.zero_bytes = max(code.module.zero_bytes, dtype.lanes * dtype.itemsize)
-        address = code.let(f"select i1 {gate}, ptr {address}, ptr @zeros")
+        address = code.choose("ptr", gate, address, "@zeros")
         value = plain()
     elif code.target.masks_loads(dtype):
         value = masked()
@@ -147,6 +149,20 @@ def _update(
 def prefetch(code: Function, node: UOp, value: str, memory: str, position: str) -> str:
     address = _address(code, node.src[1:], memory, position, True)
     code.do(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 3, i32 1)")
+    return value
+
+
+def _lane_by_lane(code: Function, dtype: DType, index: DType, memory: str, positions: str) -> str:
+    """A gather. Its positions pass through the stack, which is cheaper than extracting each."""
+    vector, element, integer = type_of(dtype), type_of(dtype.scalar), type_of(index.scalar)
+    stack, value = code.alloca(type_of(index)), "poison"
+    code.do(f"store volatile {type_of(index)} {positions}, ptr {stack}, align 64")
+    for lane in range(dtype.lanes):
+        slot = code.let(f"getelementptr {integer}, ptr {stack}, i64 {lane}")
+        position = code.let(f"load volatile {integer}, ptr {slot}")
+        address = code.let(f"getelementptr {element}, ptr {memory}, {integer} {position}")
+        found = code.let(f"load {element}, ptr {address}, align {dtype.itemsize}")
+        value = code.let(f"insertelement {vector} {value}, {element} {found}, i32 {lane}")
     return value
 
 

@@ -131,9 +131,15 @@ class Function:
     def select(self, dtype: DType, condition: str, yes: str | Scalar, no: str | Scalar) -> str:
         yes, no = (x if isinstance(x, str) else literal(x, dtype) for x in (yes, no))
         type_ = type_of(dtype)
+        if dtype.lanes == 1:
+            return self.choose(type_, condition, yes, no)
         return self.let(
             f"select {type_of(mask_of(dtype))} {condition}, {type_} {yes}, {type_} {no}"
         )
+
+    def choose(self, type_: str, condition: str, yes: str, no: str) -> str:
+        """A scalar selection. Left to itself, LLVM makes a branch that data would mispredict."""
+        return self.let(f"select i1 {condition}, {type_} {yes}, {type_} {no}, !unpredictable !{{}}")
 
     def convert(self, instruction: str, value: str, source: DType, result: DType) -> str:
         if type_of(source) == type_of(result):

@@ -252,10 +252,15 @@ def _wrap(given: UOp, size: Dim) -> tuple[UOp, UOp]:
     if given.dtype is dtypes.uint64:
         given = given.minimum(dtypes.index.max)  # A larger one would turn negative, and wrap.
     index = given.cast(dtypes.index)
-    ok = (index >= -size) & (index < size)
-    if index.bounds.low < 0:
-        index = (index < 0).where(index.minimum(0) + size, index)
-    return index.minimum(size - 1).maximum(0), ok
+    if index.bounds.low >= 0:
+        return index.minimum(size - 1).maximum(0), index < size
+    # Without its sign a negative index is huge, and is the only kind that adding the size lowers.
+    length = as_node(size)
+    is_narrow = given.dtype.bits <= 32 and length.bounds.high <= dtypes.int32.max
+    word = dtypes.uint32 if is_narrow else dtypes.uint64
+    bits, end, last = (x.cast(word) for x in (given, length, (length - 1).maximum(0)))
+    from_start = bits.minimum(bits + end)
+    return from_start.minimum(last).cast(dtypes.index), from_start < end
 
 
 def gather(x: UOp, picked: Picked) -> UOp:
