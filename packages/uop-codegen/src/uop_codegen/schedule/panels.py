@@ -26,7 +26,7 @@ from uop_codegen.schedule.tiles import Form, Tile, outer_ranges, tile_for, unrol
 from uop_codegen.schedule.transposes import transpose_tiles
 
 TRANSPOSED_ROWS = 48
-"""About this many rows of results are transposed together, which writes whole cache lines."""
+"""About this many rows are transposed together, so that whole cache lines are read or written."""
 RESULT_BYTES = 1 << 20
 """The most that one task keeps of running results."""
 
@@ -55,7 +55,8 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
     batches = math.prod(size_of(r) for r in nest.ranges if r.arg.id in batch)
     blocking = choose_blocking(draft, form, tile, products, batches, has_slivers=any(slivers))
     transposes = stride(nest.binders[0], form.rows) == 1 and not any(slivers)
-    group = _rows_to_transpose(size_of(form.rows), tile) if transposes else tile.rows
+    is_grouped = any(slivers) and size_of(form.rows) >= TRANSPOSED_ROWS * blocking.bands
+    group = _rows_to_transpose(size_of(form.rows), tile) if transposes or is_grouped else tile.rows
     column_tiles, lane = draft.split(form.columns.arg.id, tile.lanes)
     blocks, panel = split_outer(draft, column_tiles, blocking.panels)
     groups, row = draft.split(form.rows.arg.id, group)
@@ -74,7 +75,10 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
         if blocking.terms or transposes:
             own, within = _through_array(draft, product, inner, tile, blocking)
         if has_slivers:
-            _pack_sliver(draft, own, within.row, tile)
+            _pack_sliver(draft, own, within.row, group, tile)
+        if within is not inner:
+            within = _cut_into_tiles(draft, within, tile, blocking)
+            own = draft.product(own.summed[0], own.packed)
         if packs:
             _pack_wide(draft, own, within, tile)
         unroll_sums(draft, [own])
@@ -86,6 +90,8 @@ def tile_panels(draft: Draft, nest: Nest, form: Form, products: list[Product]) -
     elif blocking.terms:
         transpose_tiles(draft, lane, [row])
     else:
+        if is_grouped:
+            row = _cut_into_tiles(draft, inner, tile, blocking).row
         draft.mark(row, AxisKind.UNROLL)
     draft.mark(lane, AxisKind.VECTOR)
     for axis in [*batch, *bands, *blocks] if bands or blocking.terms or transposes else ():
@@ -130,11 +136,16 @@ def _through_array(
         summed = product.summed[-1]
         *outer, row, lane = draft.stage_result(summed, [*panel, row, lane], tile.lanes)
     passing, panel = outer[: len(outer) - len(panel)], outer[len(outer) - len(panel) :]
+    return draft.product(summed, product.packed), _Inner(passing, panel, row, lane)
+
+
+def _cut_into_tiles(draft: Draft, inner: _Inner, tile: Tile, blocking: Blocking) -> _Inner:
+    passing, panel, row, lane = inner
     tiles, row = draft.split(row, tile.rows)
     # Streamed rows of the wide factor are read once, and the others pass a block that is cached.
     order = [*panel, *passing, *tiles] if blocking.is_streamed else [*passing, *tiles, *panel]
     draft.reorder([*order, row, lane])
-    return draft.product(summed, product.packed), _Inner(passing, panel, row, lane)
+    return _Inner(passing, panel, row, lane)
 
 
 def _pack_wide(draft: Draft, product: Product, inner: _Inner, tile: Tile) -> None:
@@ -159,8 +170,8 @@ def _transpose(draft: Draft, lane: int, axes: list[int], tile: Tile) -> int:
     return lane
 
 
-def _pack_sliver(draft: Draft, product: Product, row: int, tile: Tile) -> None:
-    """Pack one tile's rows of a transposed tall factor side by side, which needs no gather."""
-    width = math.ceil(tile.rows / tile.native) * tile.native
+def _pack_sliver(draft: Draft, product: Product, row: int, rows: int, tile: Tile) -> None:
+    """Pack a group's rows of a transposed tall factor side by side, which needs no gather."""
+    width = math.ceil(rows / tile.native) * tile.native
     fill = draft.pack(product.summed[0], 1 - product.packed, [*product.summed, row], row=width)
     draft.mark(fill[-1], AxisKind.VECTOR)
