@@ -8,19 +8,19 @@ import tempfile
 
 from fuzzing.plants import plant
 
-CPU_SECONDS = 30
-"""Of one case. The clock on the wall gets ten times that, for a case that waits forever."""
+CPU_SECONDS = 90
+"""Of one case. PoCL can take a third of that to compile the gradient of a long kernel.
+
+The clock on the wall gets ten times as long, for a case that waits forever.
+"""
 
 
 class Worker:
     """It starts again after each death, with the same planted fault and guard pages, if any."""
 
     def __init__(self, planted=None, guard_pages=None, seconds=CPU_SECONDS):
-        self._settings, self._seconds, self._process = (
-            (planted, guard_pages, seconds),
-            seconds,
-            None,
-        )
+        self._settings = planted, guard_pages, seconds
+        self._seconds, self._process = seconds, None
 
     def __enter__(self):
         self._last_words = tempfile.NamedTemporaryFile("r")
