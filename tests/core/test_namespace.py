@@ -67,6 +67,12 @@ def test_an_unknown_name_is_an_attribute_error():
         _ = uop.asaray
 
 
+@pytest.mark.parametrize(("theirs", "ours"), [("array", "asarray"), ("arctan2", "atan2")])
+def test_another_librarys_name_gives_our_spelling(theirs, ours):
+    with pytest.raises(AttributeError, match=f"Use uop.{ours}"):
+        getattr(uop, theirs)
+
+
 def test_functional_is_a_real_module_with_the_frontends_functions():
     import uop.nn.functional
     from uop_tensor.nn import functional

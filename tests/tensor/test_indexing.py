@@ -229,3 +229,13 @@ def test_an_array_of_indices_wraps_once_and_no_further(dtype):
         else:
             with pytest.raises(IndexError):
                 picked.tolist()
+
+
+def test_narrow_indices_wrap_by_a_symbolic_size_that_their_dtype_cannot_hold():
+    pick = uop.jit(lambda x, indices, size: x[:size][indices])
+    x, indices = uop.arange(300), uop.asarray([-128, -1, 127], uop.int8)
+    for size in (300, 128):
+        assert pick(x, indices, size).tolist() == [size - 128, size - 1, 127]
+    for size in (127, 1, 0):
+        with pytest.raises(IndexError):
+            pick(x, indices, size).tolist()

@@ -9,7 +9,7 @@ import numpy as np
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
-from uop.errors import ShapeError
+from uop.errors import DTypeError, ShapeError
 from uop.ir import Dim, Ops, UOp, tensors
 from uop.plugins.registry import get_device
 from uop.runtime.device import MESH_JOINER
@@ -91,6 +91,8 @@ def full(
 
 
 def _filled(name: str, shape: ShapeLike, value: int, dtype: object, device: str | None) -> Tensor:
+    if isinstance(shape, int) and isinstance(dtype, int):
+        raise DTypeError(f"{name} takes a shape as one argument. Use {name}(({shape}, {dtype})).")
     constant = UOp.const(value, _dtype(dtype, dtypes.float32))
     return from_graph(tensors.expand(constant, shapes.parse_shape(shape, name)), device)
 

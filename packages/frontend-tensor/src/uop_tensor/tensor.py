@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from uop import dtypes
 from uop.dtypes import DType, Scalar
+from uop.errors import DeviceError
 from uop.ir import Ops, UOp
 from uop.ir.operators import Operators
 from uop.runtime.arrays import Location
@@ -127,6 +128,8 @@ class Tensor(Operators, Indexing, NumpyMethods, TorchMethods, Sharding):
 
     def to(self, device: str) -> Tensor:
         """This tensor if it is on the device, and else a copy there."""
+        if isinstance(device, DType):
+            raise DeviceError(f"to takes a device, not a dtype. Use x.astype(uop.{device}).")
         cell, target = self._cell.current(), device_named(device)
         if target == cell.device:
             return self

@@ -29,6 +29,22 @@ CORE_NAMES = {
 }
 """The module and the attribute behind each of core's own names."""
 
+_SPELLINGS = {
+    **dict.fromkeys(("array", "tensor"), "asarray"),
+    **dict.fromkeys(("concatenate", "cat", "hstack", "vstack"), "concat"),
+    **dict.fromkeys(("transpose", "permute"), "permute_dims"),
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "clamp": "clip",
+    "from_numpy": "from_dlpack",
+    "gather": "take_along_axis",
+    "manual_seed": "random.seed",
+    "power": "pow",
+    "rand": "random.uniform",
+    "randn": "random.normal",
+    "unique": "unique_values",
+}
+"""Ours, for the names that NumPy and PyTorch use."""
+
 
 def resolve(name: str) -> object:
     if name == "__all__":
@@ -52,7 +68,8 @@ def _resolve_unlisted(name: str) -> object:
         module = import_module("uop.plugins.registry").frontends().get(name)
         if module is not None:
             return getattr(import_module(module), name)
-    raise AttributeError(f"module 'uop' has no attribute {name!r}")
+    hint = f". Use uop.{_SPELLINGS[name]}." if name in _SPELLINGS else ""
+    raise AttributeError(f"module 'uop' has no attribute {name!r}{hint}")
 
 
 def join_other_ranks() -> None:
