@@ -133,3 +133,12 @@ def test_reductions_down_columns(seed, decided_at_random):
     x = uop.asarray(array)
     for name in ("sum", "max", "argmin")[seed % 2 :: 2]:
         np.testing.assert_array_equal(getattr(x, name)(axis=-2).numpy(), getattr(array, name)(-2))
+
+
+def test_attention_keeps_many_small_weights_beside_a_large_one():
+    """Each is under half a unit in the last place of the first, and together they are 800 units."""
+    keys, values = np.full((8, 4000), -17.5, np.float32), np.zeros((4000, 16), np.float32)
+    keys[:, 0], values[0] = 0, 1
+    q, k, v = map(uop.asarray, (np.full((64, 8), 1 / 8, np.float32), keys, values))
+    found = F.softmax(q @ k, -1) @ v
+    np.testing.assert_allclose(found.numpy(), 1 / (1 + 3999 * np.exp(-17.5)), rtol=4e-6)

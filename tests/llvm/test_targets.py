@@ -80,6 +80,21 @@ def test_a_polynomial_over_four_vectors_reads_its_terms_in_place():
     np.testing.assert_allclose(out, np.polyval([1, 0, *terms], x), atol=1e-5)
 
 
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_a_core_whose_gather_is_slow_loads_lane_by_lane(monkeypatch, index):
+    table, out = np.arange(100, dtype=np.float32) / 2, np.zeros(16, np.float32)
+    positions = (np.arange(16) * 37 % 100).astype(index)
+    source, places, result = params(table, positions, out)
+    at = loops.load(places, 0, lanes=16)
+    at = at.cast(dtypes.index) if index is np.int64 else at
+    graph = kernel(3, loops.store(result, 0, loops.load(source, at)))
+    assert "gather" in code_for(graph, AVX512)
+    assert "gather" not in code_for(graph, Target(X86, "znver4", AVX512.features))
+    monkeypatch.setattr(Target, "gathers_slowly", True)
+    run(graph, [table, positions, out])
+    np.testing.assert_array_equal(out, table[positions])
+
+
 def test_saturating_conversion_is_done_a_vector_at_a_time():
     source, out = params(np.zeros(8, np.float32), np.zeros(8, np.int32))
     converted = loops.load(source, 0, lanes=8).cast(dtypes.int32)

@@ -20,6 +20,8 @@ from uop_codegen.schedule.transposes import unroll_runs
 
 PARTIAL_RESULTS = 4
 """Of a plain reduction, so that no step waits for the one before."""
+SUMMED_TOGETHER = 16
+"""A softmax adds many small weights to a large one, and a long chain would round each alike."""
 MIN_TERMS = 32
 
 
@@ -41,6 +43,9 @@ def tile_rows(draft: Draft, nest: Nest, row: UOp, products: list[Product]) -> li
         is_free = last.arg.kind is AxisKind.FREE and row in child.scopes
         if is_plain and is_long and is_free and child.weight <= 4:
             draft.lanes(last.arg.id, PARTIAL_RESULTS, AxisKind.UNROLL)
+            is_sum = any(x.arg.op is Ops.ADD and x.dtype.is_float for x in child.binders)
+            if is_sum and size_of(last) > 2 * PARTIAL_RESULTS * SUMMED_TOGETHER:
+                draft.block(last.arg.id, SUMMED_TOGETHER)
 
     tiled: dict[int, list[int]] = {}  # The sums inside each range whose points share a tile.
     for found in products:
