@@ -7,11 +7,11 @@ import math
 from uop.ir import AxisKind, Group, Ops, UOp
 from uop.plugins import PassContext
 from uop_codegen.schedule.columns import sweep_rows
-from uop_codegen.schedule.contraction import tile_contractions
 from uop_codegen.schedule.depth import stage_deep_blocks
 from uop_codegen.schedule.draft import Draft, ids
 from uop_codegen.schedule.nests import Nest, size_of
 from uop_codegen.schedule.parallel import parallelize, stage_partial_results
+from uop_codegen.schedule.products import products_in
 from uop_codegen.schedule.scatters import free_digits
 from uop_codegen.schedule.steps import Merge, Step
 from uop_codegen.schedule.vectors import choose_vectors, unroll_short_reductions, vectorize_axis
@@ -49,7 +49,7 @@ def _draft(kernel: UOp, context: PassContext) -> Draft:
     for nest in draft.outermost:
         axis = nest.ranges[0].arg.id
         free_digits(draft, nest)
-        left = tile_contractions(draft, draft.nests[axis])
+        left = _tile_contractions(draft, draft.nests[axis])
         if left is None:
             left = [*stage_partial_results(draft, axis), axis]
         else:
@@ -58,6 +58,15 @@ def _draft(kernel: UOp, context: PassContext) -> Draft:
             _schedule_plain(draft, other)
     unroll_short_reductions(draft)
     return draft
+
+
+def _tile_contractions(draft: Draft, nest: Nest) -> list[int] | None:
+    if not any(map(products_in, nest.walk())):
+        return None
+    # Loading these modules is a twentieth of a simple kernel's first call.
+    from uop_codegen.schedule.contraction import tile_contractions  # noqa: PLC0415
+
+    return tile_contractions(draft, nest)
 
 
 def _schedule_plain(draft: Draft, axis: int) -> None:
