@@ -19,8 +19,8 @@ MIN_PANELS_PER_BLOCK = 4
 MIN_TILES_PER_PACK = 16
 """Register tiles that use a packed block, before it is worth packing again for another task."""
 MANY_TILES = 128
-STREAMING_TILES = 2
-"""With no more tiles of rows, a row-major factor is read where it is, a few of its rows at once."""
+STREAMING_ROWS = 24
+"""With no more, a row-major factor is read where it is, a few of its rows at once."""
 STREAMED_TERMS = 8
 MIN_TERMS = 16
 FEW_ROWS = 256
@@ -55,7 +55,7 @@ def choose_blocking(
     rows, panels = points_of(form.product.rows), math.ceil(size_of(form.columns) / tile.lanes)
     is_row_major = all(is_contiguous(product.wide, form.columns) for product in products)
     is_long = is_row_major and size_of(form.columns) * itemsize >= RUN_BYTES
-    is_streamed = is_long and not has_slivers and rows <= STREAMING_TILES * tile.rows
+    is_streamed = is_long and not has_slivers and rows <= STREAMING_ROWS
     run = RUN_BYTES // panel_bytes
     narrowest = _narrowest_block(rows, run, has_slivers=has_slivers)
     fewest = min(max(run if is_long and rows <= FEW_ROWS else 0, narrowest), panels)
