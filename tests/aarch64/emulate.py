@@ -23,6 +23,8 @@ TESTS = (
     *("--pyargs", "uop_conformance", "--device=cpu", "tests/codegen/test_elementary_functions.py"),
     *("tests/llvm/test_elementwise.py", "tests/llvm/test_memory_ops.py"),
     *("tests/llvm/test_control_flow.py", "tests/llvm/test_pool.py"),
+    # qemu 7.2 fails an assertion of its own when the child of a busy process starts threads.
+    "--deselect=tests/llvm/test_pool.py::test_a_child_forked_amid_compiles",
 )
 
 
