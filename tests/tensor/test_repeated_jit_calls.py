@@ -116,7 +116,7 @@ def test_captured_state_is_released_with_the_function():
     def stepping(state):
         return warmed(lambda: (state.__iadd__(1), None)), weakref.ref(state._cell.storage)
 
-    @collector_paused()
+    @collector_paused
     def check():
         step, storage = stepping(vector(0, 0))
         assert storage() is not None

@@ -92,7 +92,7 @@ class Program:
         return frozenset(position for position, buffer in pairs if buffer.is_written)
 
 
-@collector_paused()
+@collector_paused
 def translate(
     definition: Definition, kinds: Sequence[Kind], sizes: Mapping[Measure, int], math: str
 ) -> Program:

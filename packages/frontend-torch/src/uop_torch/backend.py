@@ -39,7 +39,7 @@ def compile_graph(
         # It may run inside a compiled function, where Dynamo would trace uop itself.
         return _untraced(_untraced(compile_aten)(gm, example_inputs))
 
-    @collector_paused()
+    @collector_paused
     def compile_flat(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         # Dynamo's own wrapper of this function imports most of Inductor, to set up its logging.
         compiled = aot_module_simplified(

@@ -51,7 +51,7 @@ class Lowered(NamedTuple):
     """Each is one of the tensors, the results and the constants in turn, or a view of it."""
 
 
-@collector_paused()
+@collector_paused
 def lower(
     nodes: Sequence[Node], given: Mapping[Node, Any], outputs: Sequence[Node], device: str
 ) -> Lowered:

@@ -175,6 +175,8 @@ class Recording(ABC):
 
     def can_replay(self, arguments: Arguments) -> bool:
         """Not if a write would change another parameter, through memory that both share."""
+        if not self._written:
+            return True
         cells = [*arguments.cells, *self._captured]
         return are_apart([cells[slot] for slot in self._written], cells)
 

@@ -65,7 +65,7 @@ class Problem(NamedTuple):
     first_free_slot: int
 
 
-@collector_paused()
+@collector_paused
 def compile_for(
     problem: Problem,
     splits: Mapping[int, Split | None],

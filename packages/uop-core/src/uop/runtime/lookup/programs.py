@@ -126,7 +126,7 @@ def find_program(
         return Found(program, lifted, usage)
 
 
-@collector_paused()
+@collector_paused
 def _compile(
     template: Template,
     numbers: Numbers,

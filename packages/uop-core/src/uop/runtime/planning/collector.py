@@ -19,28 +19,25 @@ Result = TypeVar("Result")
 _holders: list[None] = []
 
 
-def collector_paused() -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+def collector_paused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Only a caller that found the collector on turns it on again, so uses may nest or overlap.
 
     This is a decorator alone: Ctrl-C could land in a context manager's `__exit__`, before its work.
     """
 
-    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        @functools.wraps(function)
-        def paused(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            if not gc.isenabled():
-                return function(*args, **kwargs)
-            try:
-                _holders.append(None)
-                gc.disable()
-                return function(*args, **kwargs)
-            finally:
-                del _holders[:]  # Not a call, after which Python would look for a signal.
-                gc.enable()
+    @functools.wraps(function)
+    def paused(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if not gc.isenabled():
+            return function(*args, **kwargs)
+        try:
+            _holders.append(None)
+            gc.disable()
+            return function(*args, **kwargs)
+        finally:
+            del _holders[:]  # Not a call, after which Python would look for a signal.
+            gc.enable()
 
-        return paused
-
-    return decorate
+    return paused
 
 
 def _resume() -> None:

@@ -98,7 +98,7 @@ def _lowered(kernel: UOp, context: PassContext) -> UOp:
     return lower(kernel, context) if context.device.accepts is Stage.LOOPS else kernel
 
 
-@collector_paused()
+@collector_paused
 def _compile(
     call: KernelCall, device: Device, context: PassContext, variables: Mapping[str, Scalar]
 ) -> Binary:
